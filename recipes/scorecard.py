@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from recipes.quick_interpreter import speed_up_interpreter
 from rich.console import Console
 from rich.table import Table
 from torch import Tensor
@@ -16,6 +17,7 @@ DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 
 if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # In time, since Triton loads with the first kernel that is used.
+    speed_up_interpreter()
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -1,12 +1,15 @@
 """Kernel tests run on the GPU when there is one, and otherwise in Triton's interpreter."""
 
 import os
+from pathlib import Path
 
 import pytest
 import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it is imported.
+# Or each worker would start a pool of compilers as large as the machine, for a few tiny graphs.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 pytest.register_assert_rewrite("kernel_checks")
 
@@ -18,24 +21,8 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session", autouse=True)
 def _quicker_interpreter():
-    """Triton patches its whole language again for every device function called: a third of the suite's time.
-
-    Once a launch for each module does the same.
-    """
-    import triton
-    from triton.runtime import interpreter
-
-    if triton.__version__ != "3.7.1":  # These are internals, so only the `cpu` stack's are relied on.
-        return
-    launch, patch_language, patched = interpreter.GridExecutor.__call__, interpreter._patch_lang, set()
-
-    def launch_afresh(*args, **kwargs):
-        patched.clear()
-        return launch(*args, **kwargs)
-
-    def patch_once(function):
-        if function.__module__ not in patched:
-            patched.add(function.__module__)
-            return patch_language(function)
-
-    interpreter.GridExecutor.__call__, interpreter._patch_lang = launch_afresh, patch_once
+    if not torch.cuda.is_available():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.syspath_prepend(Path(__file__).resolve().parents[2])
+            from recipes.quick_interpreter import speed_up_interpreter
+        speed_up_interpreter()
