@@ -12,6 +12,7 @@ pytestmark = pytest.mark.parametrize(
         pytest.param(128, torch.bfloat16, 256, id="128-bf16"),
         pytest.param(128, torch.bfloat16, 4096, id="128-bf16-in-segments"),
         pytest.param(128, torch.float16, 256, id="128-fp16"),
+        pytest.param(128, torch.float16, 4096, id="128-fp16-in-segments"),
         pytest.param(256, torch.bfloat16, 256, id="256-bf16"),
         pytest.param(128, torch.float32, 256, id="128-fp32"),
         pytest.param(256, torch.float32, 256, id="256-fp32"),

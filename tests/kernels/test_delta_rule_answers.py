@@ -6,7 +6,7 @@ import pytest
 import torch
 from kernel_calls import DEVICE, activated, make_call
 from kernel_checks import assert_output_matches, assert_state_matches, in_both_packages
-from kernel_operators import DELTA_RULE, GDN, KDA, KDA_BOUNDED, KDA_FUNCTIONAL, each
+from kernel_operators import DELTA_RULE, GDN, GDN_PREFILL, KDA, KDA_BOUNDED, KDA_FUNCTIONAL, each
 
 from kernlane import assert_matches
 
@@ -57,6 +57,14 @@ def test_a_small_decay_is_not_lost_after_a_huge_one(operator, dtype, package, st
     decay = torch.exp(-0.001 * torch.arange(1, 33, dtype=torch.float64))
     assert_output_matches(call, output[steep:, 0, 0], decay)
     assert_state_matches(call, state[0, 0, 0, 0], torch.tensor(0.968507))
+
+
+def test_a_gate_too_small_for_an_fp32_running_sum_still_decays():
+    """Inside one chunk, twelve huge gates take the sum past −1,024, where fp32 has steps of 1.2e-4."""
+    call = one_key(GDN_PREFILL, 16, g=-5e-5, beta=0, dtype=torch.float32)
+    call["g"][:12], call["beta"][:12], call["v"][:] = -2600, 1, 1
+    decay = torch.exp(-5e-5 * torch.arange(1, 5, dtype=torch.float64))
+    assert_matches(call.run().output[12:, 0, 0], decay, rtol=1e-5, atol=0, norm=1e-5)
 
 
 @pytest.mark.parametrize(("operator", "dtype"), in_each_precision(DELTA_RULE), ids=str)

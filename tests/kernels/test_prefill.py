@@ -75,6 +75,13 @@ def test_tiny_queries_at_the_end_of_a_steep_chunk(operator):
     assert_matches(call.run().output[-1], call.expected().output[-1])
 
 
+@each(CHUNKED)
+def test_weak_writes_to_an_empty_state_do_not_underflow_fp16(operator):
+    """Beta is a normal fp16 number, but its product with q·k is not."""
+    call = make_call(operator, [20], dtype=torch.float16, key_size=128, **FEW_HEADS)
+    assert_right(activated(call, g=-0.01, beta=1e-4).but(v=call["v"] * 100, pool=call["pool"] * 0))
+
+
 @each([KDA_GENERAL, GDN_PREFILL])
 def test_huge_decays_scattered_among_gentle_ones(operator):
     call = make_call(operator, [100])

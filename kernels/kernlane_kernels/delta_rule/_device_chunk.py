@@ -3,8 +3,9 @@
 import triton
 import triton.language as tl
 
-from .._device import dot, find_chunk, narrow, sigmoid
+from .._device import dot, find_chunk, narrow
 from ._device import head_ptr, sequence_rows
+from ._device_records import READ_OUT, SOLVE, store_field
 
 # A token's gate is raised to this. Its decay is zero in fp32 either way, and sums of gates stay small.
 LOWEST_GATE = tl.constexpr(-110.0)
@@ -16,8 +17,13 @@ def row_products(a, b):
 
     The tensor cores need fewer instructions than `tl.sum`, and add in an order that no stride changes.
     """
-    rows = tl.arange(0, a.shape[0])
-    return tl.sum(tl.where(rows[:, None] == rows[None, :], dot(a, tl.trans(b)), 0.0), 1)
+    return diagonal(dot(a, tl.trans(b)))
+
+
+@triton.jit
+def diagonal(square):
+    rows = tl.arange(0, square.shape[0])
+    return tl.sum(tl.where(rows[:, None] == rows[None, :], square, 0.0), 1)
 
 
 @triton.jit
@@ -27,8 +33,11 @@ def chunk_number(request, start, chunk, CHUNK: tl.constexpr):
 
 
 @triton.jit
-def locate_chunk(offsets, index, requests, tokens, CHUNK: tl.constexpr):
-    """A prepare program's batch index, first row, row count (0 or less: no work) and chunk number."""
+def locate_chunk(offsets, requests, tokens, HEADS: tl.constexpr, CHUNK: tl.constexpr):
+    """A prepare program's batch index, head, first row, row count (0 or less: no work) and chunk number."""
+    # Backwards, so that the records which the scan needs first are still in L2.
+    program = tl.num_programs(0) - 1 - tl.program_id(0)
+    index, head = program // HEADS, (program % HEADS).to(tl.int64)
     if offsets is None:
         chunks = (tokens + CHUNK - 1) // CHUNK
         request, chunk = (index // chunks).to(tl.int64), index % chunks
@@ -37,7 +46,7 @@ def locate_chunk(offsets, index, requests, tokens, CHUNK: tl.constexpr):
     batch, start, end = sequence_rows(offsets, request, tokens)
     first = start + chunk * CHUNK
     length = tl.where(chunk < 0, 0, tl.minimum(end - first, CHUNK)).to(tl.int32)
-    return batch, first, length, chunk_number(request, start, chunk, CHUNK)
+    return batch, head, first, length, chunk_number(request, start, chunk, CHUNK)
 
 
 @triton.jit
@@ -62,29 +71,20 @@ def load_column(tensor, batch, head, first, length, CHUNK: tl.constexpr):
 
 
 @triton.jit
-def record_ptr(records, head, first, CHUNK: tl.constexpr):
-    """A column of pointers, to the workspace records of CHUNK tokens."""
-    return (
-        records.ptr
-        + (head * records.rows + first) * records.width
-        + tl.arange(0, CHUNK)[:, None] * records.width
-    )
-
-
-@triton.jit
-def store_mixers(
-    record, key_overlap, query_overlap, beta, length, RAW_BETA: tl.constexpr, CHUNK: tl.constexpr
-):
-    """Turn a chunk's decayed products k·k and q·k into (I + L)⁻¹ diag(beta) and P, and store them."""
-    dtype: tl.constexpr = record.dtype.element_ty
-    i, j = tl.arange(0, CHUNK)[:, None], tl.arange(0, CHUNK)[None, :]
-    tl.store(record + CHUNK + j, narrow(tl.where(j <= i, query_overlap, 0.0), dtype), mask=i < length)
-    if RAW_BETA:
-        beta = sigmoid(beta)
+def store_mixers(mixers, key_overlap, query_overlap, beta, row_factor, CHUNK: tl.constexpr):
+    """Turn a chunk's decayed products k·k and q·k into its mixers, and store them, T times `row_factor`."""
+    dtype: tl.constexpr = mixers[0].dtype.element_ty
+    times = tl.arange(0, CHUNK)
+    i, j = times[:, None], times[None, :]
     lower = tl.where(j < i, beta[:, None] * key_overlap, 0.0)
     # The entries are of order 1, so fp16's three extra bits come for free.
     inverse = _invert_unit_lower(lower, tl.float32 if dtype == tl.float32 else tl.float16, CHUNK)
-    tl.store(record + j, narrow(inverse * beta[None, :], dtype), mask=i < length)
+    solve = inverse * beta[None, :]
+    store_field(mixers, SOLVE, times, narrow(solve * row_factor, dtype), CHUNK)
+    read_out = narrow(tl.where(j <= i, query_overlap, 0.0), dtype)
+    if dtype != tl.float16:
+        read_out = narrow(dot(read_out, narrow(solve, dtype)), dtype)
+    store_field(mixers, READ_OUT, times, read_out, CHUNK)
 
 
 @triton.jit

@@ -8,7 +8,8 @@ import triton
 import triton.language as tl
 
 from .._device import dot, narrow
-from ._device_chunk import chunk_number, load_tile, record_ptr, tile_ptr
+from ._device_chunk import chunk_number, load_tile, tile_ptr
+from ._device_records import DECAY, END_FACTOR, KEY_AT_END, READ_OUT, find_record, load_fields
 
 
 @triton.jit
@@ -46,51 +47,74 @@ def walk(
     BLOCK_K: tl.constexpr = state.shape[1]
     times, keys = tl.arange(0, CHUNK), tl.arange(0, BLOCK_K)
     identity = (times[:, None] == times[None, :]).to(tl.float32).to(dtype)
-    length = (end - start).to(tl.int32)
+    sequence_length = (end - start).to(tl.int32)
+    WITH_OUTPUT: tl.constexpr = out is not None
 
     for chunk in tl.range(chunks[0], chunks[1], num_stages=STAGES):
-        first = start + chunk * CHUNK
-        live = times[:, None] < length - chunk * CHUNK
+        first, length = start + chunk * CHUNK, tl.minimum(sequence_length - chunk * CHUNK, CHUNK)
+        live = times[:, None] < length
         in_keys, in_output = live & (keys < K)[None, :], live & in_values[None, :]
-        record = record_ptr(records, head, first, CHUNK)
+        mixers, decayed = find_record(records, head, first, length, HEADS, CHUNK)
         number = chunk_number(request, start, chunk, CHUNK) * HEADS + head
-        solve = tl.load(record + times[None, :], live, 0.0)
-        value = load_tile(v, batch, head, first, values, in_output).to(dtype)
-        if k is None:
-            decayed_ptr = record + 2 * CHUNK + keys[None, :]
-            key = tl.load(decayed_ptr + K, in_keys, 0.0)
-            key_at_end = tl.load(decayed_ptr + 2 * K, in_keys, 0.0)
-            decay = tl.load(decays_ptr + number * BLOCK_K + keys)
-        else:
-            key = load_tile(k, batch, head // GROUP, first, keys, in_keys).to(dtype)
-            key_at_end = key
-            factor_ptr = decays_ptr + number * 4 * CHUNK
-            decay = tl.load(factor_ptr + 3 * CHUNK + tl.arange(0, 1))
+        # As the operand of a product, the values are loaded ahead and arrive in the accumulator's layout.
+        value = dot(tl.trans(load_tile(v, batch, head, first, values, in_output).to(dtype)), identity)
 
         entering = narrow(state, dtype)
-        recalled = dot(entering, tl.trans(key))
-        if k is not None:
-            recalled *= tl.load(factor_ptr + CHUNK + times)[None, :]
-        # As the operand of a product, the values are loaded ahead and arrive in the accumulator's layout.
-        surprise = dot(tl.trans(value), identity) - recalled
-        updates = dot(narrow(surprise, dtype), tl.trans(solve))
-
-        if out is not None:
-            if k is None:
-                output = dot(entering, tl.trans(tl.load(decayed_ptr, in_keys, 0.0)))
+        if k is None:
+            key_at_end = load_fields(decayed, KEY_AT_END, 1, keys, K, CHUNK)
+            decay = tl.load(decays_ptr + number * BLOCK_K + keys)
+            recalled, output = _times_fields(entering, decayed, WITH_OUTPUT, K, CHUNK)
+        else:
+            factor_ptr = decays_ptr + number * 4 * CHUNK
+            query_factor, key_factor = _load_entry_factors(factor_ptr, CHUNK)
+            decay = tl.load(factor_ptr + DECAY * CHUNK + tl.arange(0, 1))
+            key = load_tile(k, batch, head // GROUP, first, keys, in_keys).to(dtype)
+            recalled = dot(entering, tl.trans(key)) * key_factor[None, :]
+            if WITH_OUTPUT:
+                query = load_tile(q, batch, head // GROUP, first, keys, in_keys).to(dtype)
+                output = dot(entering, tl.trans(query)) * query_factor[None, :]
+            if dtype == tl.float16:
+                key_at_end = (key * tl.load(factor_ptr + END_FACTOR * CHUNK + times)[:, None]).to(dtype)
             else:
-                query = load_tile(q, batch, head // GROUP, first, keys, in_keys)
-                output = dot(entering, tl.trans(query.to(dtype))) * tl.load(factor_ptr + times)[None, :]
-            query_overlap = tl.load(record + CHUNK + times[None, :], live, 0.0)
-            output = dot(narrow(updates, dtype), tl.trans(query_overlap), output)
-            output = tl.trans(narrow(output, out.ptr.dtype.element_ty))
+                key_at_end = key  # T has the factor
+
+        updates, read_out = _mix(narrow(value - recalled, dtype), mixers, WITH_OUTPUT, CHUNK)
+        state = dot(updates, key_at_end, state * decay[None, :])
+        if WITH_OUTPUT:
+            output = tl.trans(narrow(output + read_out, out.ptr.dtype.element_ty))
             tl.store(tile_ptr(out, batch, head, first, values, CHUNK), output, mask=in_output)
-
-        if k is not None:
-            end_factor = tl.load(factor_ptr + 2 * CHUNK + times)
-            if dtype == tl.float16:  # an update over a tiny key's norm could overflow
-                key_at_end = (key * end_factor[:, None]).to(dtype)
-            else:
-                updates *= end_factor[None, :]
-        state = dot(narrow(updates, dtype), key_at_end, state * decay[None, :])
     return state
+
+
+@triton.jit
+def _mix(residual, mixers, WITH_OUTPUT: tl.constexpr, CHUNK: tl.constexpr):
+    """What each token writes to the state, and what it reads of its own chunk's writes."""
+    HAS_BARE_P: tl.constexpr = residual.dtype == tl.float16
+    updates, read_out = _times_fields(residual, mixers, WITH_OUTPUT and not HAS_BARE_P, CHUNK, CHUNK)
+    updates = narrow(updates, residual.dtype)
+    if WITH_OUTPUT and HAS_BARE_P:
+        read_out = dot(updates, tl.trans(load_fields(mixers, READ_OUT, 1, tl.arange(0, CHUNK), CHUNK, CHUNK)))
+    return updates, read_out
+
+
+@triton.jit
+def _times_fields(rows, fields, BOTH: tl.constexpr, SIZE: tl.constexpr, CHUNK: tl.constexpr):
+    """`rows` times the first field transposed, and times the second. Without BOTH, the first product twice.
+
+    The walk waits for every product in turn, so one wide product is quicker than two narrow ones.
+    """
+    stacked = load_fields(fields, 0, 2 if BOTH else 1, tl.arange(0, rows.shape[1]), SIZE, CHUNK)
+    product = dot(rows, tl.trans(stacked))
+    if BOTH:
+        products = tl.split(tl.permute(tl.reshape(product, (rows.shape[0], 2, CHUNK)), (0, 2, 1)))
+    else:
+        products = product, product
+    return products
+
+
+@triton.jit
+def _load_entry_factors(factor_ptr, CHUNK: tl.constexpr):
+    """GDN's query and key factors. All four rows are loaded, as every thread would load a copy of one."""
+    rows = tl.load(factor_ptr + tl.arange(0, 4 * CHUNK))
+    wanted = tl.arange(0, CHUNK)[:, None] + CHUNK * tl.arange(0, 2)[None, :]
+    return tl.split(tl.gather(tl.broadcast_to(rows[:, None], (4 * CHUNK, 2)), wanted, 0))

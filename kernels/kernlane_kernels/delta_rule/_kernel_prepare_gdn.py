@@ -9,15 +9,8 @@ import triton.language as tl
 
 from .._device import dot, exp
 from ._device import inverse_norm
-from ._device_chunk import (
-    LOWEST_GATE,
-    load_column,
-    load_tile,
-    locate_chunk,
-    record_ptr,
-    row_products,
-    store_mixers,
-)
+from ._device_chunk import LOWEST_GATE, diagonal, load_column, load_tile, locate_chunk, store_mixers
+from ._device_records import DECAY, END_FACTOR, KEY_FACTOR, QUERY_FACTOR, find_record
 
 
 @triton.jit(do_not_specialize=["requests", "tokens"])
@@ -38,24 +31,33 @@ def prepare_gdn_kernel(
     NORMALIZE: tl.constexpr,
     CHUNK: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    STEP_K: tl.constexpr,
+    STAGES: tl.constexpr,
 ):
-    head = (tl.program_id(0) % HEADS).to(tl.int64)
-    batch, first, length, number = locate_chunk(offsets, tl.program_id(0) // HEADS, requests, tokens, CHUNK)
+    batch, head, first, length, number = locate_chunk(offsets, requests, tokens, HEADS, CHUNK)
     if length <= 0:
         return
     dtype: tl.constexpr = records.ptr.dtype.element_ty
-    times, keys = tl.arange(0, CHUNK), tl.arange(0, BLOCK_K)
-    live = times < length
-    inside = live[:, None] & (keys < K)[None, :]
-    query = load_tile(q, batch, head // GROUP, first, keys, inside).to(dtype)
-    key = load_tile(k, batch, head // GROUP, first, keys, inside).to(dtype)
+    times = tl.arange(0, CHUNK)
     gates = load_column(g, batch, head, first, length, CHUNK)
     strength = load_column(beta, batch, head, first, length, CHUNK)
 
+    # A few channels at a time: whole rows would take so many registers that fewer programs fit on an SM.
+    key_overlap = tl.full((CHUNK, CHUNK), 0.0, tl.float32)
+    query_overlap, query_squares = key_overlap, key_overlap
+    for step in tl.range(BLOCK_K // STEP_K, num_stages=STAGES):
+        channels = step * STEP_K + tl.arange(0, STEP_K)
+        inside = (times < length)[:, None] & ((channels < K) | (K == BLOCK_K))[None, :]
+        query = load_tile(q, batch, head // GROUP, first, channels, inside).to(dtype)
+        key = load_tile(k, batch, head // GROUP, first, channels, inside).to(dtype)
+        query_squares = dot(query, tl.trans(query), query_squares)
+        key_overlap = dot(key, tl.trans(key), key_overlap)
+        query_overlap = dot(query, tl.trans(key), query_overlap)
+
     q_scale, k_scale = tl.full((CHUNK,), scale, tl.float32), tl.full((CHUNK,), 1.0, tl.float32)
     if NORMALIZE:
-        q_scale *= inverse_norm(row_products(query, query))
-        k_scale *= inverse_norm(row_products(key, key))
+        q_scale *= inverse_norm(diagonal(query_squares))
+        k_scale *= inverse_norm(diagonal(key_overlap))
 
     # Running sums in fp32 would lose a small gate behind a huge one, so each is kept as two parts.
     gates = tl.maximum(gates, LOWEST_GATE, propagate_nan=tl.PropagateNan.ALL).to(tl.float64)
@@ -65,14 +67,16 @@ def prepare_gdn_kernel(
     between = (coarse[:, None] - coarse[None, :]) + (fine[:, None] - fine[None, :])
     decay = exp(tl.minimum(between, 0.0)) * k_scale[None, :]
 
-    factor_ptr = decays_ptr + (number * HEADS + head) * 4 * CHUNK
-    tl.store(factor_ptr + times, q_scale * exp(coarse))
-    tl.store(factor_ptr + CHUNK + times, k_scale * exp(coarse))
-    tl.store(factor_ptr + 2 * CHUNK + times, k_scale * exp((total - running).to(tl.float32)))
-    tl.store(factor_ptr + 3 * CHUNK, exp(total.to(tl.float32)))
+    end_factor = k_scale * exp((total - running).to(tl.float32))
+    factor_ptr = decays_ptr + (number * HEADS + head) * 4 * CHUNK + times
+    tl.store(factor_ptr + QUERY_FACTOR * CHUNK, q_scale * exp(coarse))
+    tl.store(factor_ptr + KEY_FACTOR * CHUNK, k_scale * exp(coarse))
+    tl.store(factor_ptr + END_FACTOR * CHUNK, end_factor)
+    tl.store(factor_ptr + DECAY * CHUNK, exp(total.to(tl.float32)))
 
-    key_overlap = dot(key, tl.trans(key)) * k_scale[:, None] * decay
-    query_overlap = dot(query, tl.trans(key)) * q_scale[:, None] * decay
-    store_mixers(
-        record_ptr(records, head, first, CHUNK), key_overlap, query_overlap, strength, length, False, CHUNK
-    )
+    mixers, _ = find_record(records, head, first, length, HEADS, CHUNK)
+    key_overlap = key_overlap * k_scale[:, None] * decay
+    query_overlap = query_overlap * q_scale[:, None] * decay
+    # Folded into T, the end factor costs the scan nothing. In fp16, a tiny key's would overflow there.
+    row_factor = 1.0 if dtype == tl.float16 else end_factor[:, None]
+    store_mixers(mixers, key_overlap, query_overlap, strength, row_factor, CHUNK)

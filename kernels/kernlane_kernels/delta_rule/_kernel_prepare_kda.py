@@ -7,17 +7,10 @@ a difference of running sums it cannot lose a small gate behind a huge one.
 import triton
 import triton.language as tl
 
-from .._device import LOG2_E, dot, narrow
+from .._device import LOG2_E, dot, narrow, sigmoid
 from ._device import inverse_norm, load_gate, log_decay
-from ._device_chunk import (
-    LOWEST_GATE,
-    load_column,
-    load_tile,
-    locate_chunk,
-    record_ptr,
-    row_products,
-    store_mixers,
-)
+from ._device_chunk import LOWEST_GATE, load_column, load_tile, locate_chunk, row_products, store_mixers
+from ._device_records import KEY, KEY_AT_END, QUERY, find_record, store_field
 
 
 @triton.jit(do_not_specialize=["requests", "tokens"])
@@ -46,8 +39,7 @@ def prepare_kda_kernel(
     STEP_K: tl.constexpr,
     STAGES: tl.constexpr,
 ):
-    head = (tl.program_id(0) % HEADS).to(tl.int64)
-    batch, first, length, number = locate_chunk(offsets, tl.program_id(0) // HEADS, requests, tokens, CHUNK)
+    batch, head, first, length, number = locate_chunk(offsets, requests, tokens, HEADS, CHUNK)
     if length <= 0:
         return
     dtype: tl.constexpr = records.ptr.dtype.element_ty
@@ -55,7 +47,7 @@ def prepare_kda_kernel(
     i, j = tl.arange(0, CHUNK)[:, None], tl.arange(0, CHUNK)[None, :]
     live = i < length
     key_head = head // GROUP
-    record = record_ptr(records, head, first, CHUNK)
+    mixers, decayed = find_record(records, head, first, length, HEADS, CHUNK)
     strength = load_column(beta, batch, head, first, length, CHUNK)
 
     keys = tl.arange(0, BLOCK_K)
@@ -85,13 +77,13 @@ def prepare_kda_kernel(
 
         since_start = dot((j <= i).to(gate_dtype), gates)
         decay = tl.exp2(since_start)
-        chunk_decay = tl.sum(tl.where(i == CHUNK - 1, decay, 0.0), 0)
-        tl.store(decays_ptr + (number * HEADS + head) * BLOCK_K + channels, chunk_decay)
-        decayed_ptr = record + 2 * CHUNK + channels[None, :]
-        tl.store(decayed_ptr, narrow(query * decay, dtype), mask=inside)
-        tl.store(decayed_ptr + K, narrow(key * decay, dtype), mask=inside)
+        # The last row is the chunk's decay. A masked store spares the sum that would pick it out.
+        decay_ptr = decays_ptr + (number * HEADS + head) * BLOCK_K + channels[None, :]
+        tl.store(tl.broadcast_to(decay_ptr, decay.shape), decay, mask=i == CHUNK - 1)
+        store_field(decayed, KEY, channels, narrow(key * decay, dtype), K)
+        store_field(decayed, QUERY, channels, narrow(query * decay, dtype), K)
         key_at_end = key * tl.exp2(dot((j > i).to(gate_dtype), gates))
-        tl.store(decayed_ptr + 2 * K, narrow(key_at_end, dtype), mask=inside)
+        store_field(decayed, KEY_AT_END, channels, narrow(key_at_end, dtype), K)
 
         if BOUNDED:
             key_overlap, query_overlap = _add_bounded(
@@ -103,7 +95,7 @@ def prepare_kda_kernel(
             )
 
     query_overlap = tl.where(i == j, own_overlap, query_overlap)
-    store_mixers(record, key_overlap, query_overlap, strength, length, RAW_BETA, CHUNK)
+    store_mixers(mixers, key_overlap, query_overlap, sigmoid(strength) if RAW_BETA else strength, 1.0, CHUNK)
 
 
 @triton.jit

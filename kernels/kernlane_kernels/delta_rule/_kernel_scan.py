@@ -8,8 +8,10 @@ a segment then starts by applying the maps of those before it.
 import triton
 import triton.language as tl
 
-from .._device import dot, find_slot, narrow
+from .._device import find_slot, narrow
 from ._device import head_ptr, sequence_rows, state_ptr, zero_unused_rows
+from ._device_maps import apply_map, store_m_rows
+from ._device_order import longest_first
 from ._device_scan import segment_chunks, walk
 
 
@@ -41,7 +43,11 @@ def scan_kernel(
     STAGES: tl.constexpr,
 ):
     VALUE_BLOCKS: tl.constexpr = (V + BLOCK_V - 1) // BLOCK_V
+    if maps_ptr is None:
+        segments = 1  # as a constant, which spares several long divisions
     request, segment, head, values = _place(segments, HEADS, VALUE_BLOCKS, BLOCK_V)
+    if offsets is not None:
+        request = longest_first(offsets, request, requests)
     keys = tl.arange(0, BLOCK_K).to(tl.int64)
     in_values = (values < V) | (V % BLOCK_V == 0)  # the second term lets the compiler drop the mask
     in_tile = in_values[:, None] & (keys < K)[None, :]
@@ -51,13 +57,13 @@ def scan_kernel(
     if maps_ptr is None:
         state = _load_initial(initial, slot, head, values, keys, in_tile & resumes)
     else:
-        FIRST_LINEAR_ROW: tl.constexpr = VALUE_BLOCKS * BLOCK_V
-        MAP_SIZE: tl.constexpr = (FIRST_LINEAR_ROW + max(BLOCK_K, BLOCK_V)) * BLOCK_K
+        B_ROWS: tl.constexpr = VALUE_BLOCKS * BLOCK_V
+        MAP_SIZE: tl.constexpr = (B_ROWS + max(BLOCK_K, BLOCK_V)) * BLOCK_K
         map_ptr = maps_ptr + (request * HEADS + head) * segments * MAP_SIZE
         state = tl.load(map_ptr + values[:, None] * BLOCK_K + keys[None, :])
-        for earlier in tl.range(1, tl.where(end > start, segment + 1, 0), num_stages=1):
-            state = _apply_map(
-                state, map_ptr + earlier * MAP_SIZE, values, FIRST_LINEAR_ROW, records.ptr.dtype.element_ty
+        for earlier in tl.range(1, tl.where(end > start, segment + 1, 0), num_stages=2):
+            state = apply_map(
+                state, map_ptr + earlier * MAP_SIZE, values, B_ROWS, records.ptr.dtype.element_ty
             )
 
     sequence = (request, batch, head, start, end)
@@ -83,7 +89,7 @@ def scan_kernel(
 
     if segment == segments - 1:
         if final is not None:
-            # An empty request may carry a stale slot that another request now owns.
+            # An empty request that resumes writes nothing, as its slot may now be another's.
             changed = real & ((end > start) | (resumes == 0) | (not IN_PLACE))
             stored = narrow(state, final.ptr.dtype.element_ty)
             tl.store(state_ptr(final, slot, head, values, keys), stored, in_tile & changed)
@@ -124,13 +130,13 @@ def summarize_kernel(
     BLOCK_V: tl.constexpr,
     STAGES: tl.constexpr,
 ):
-    """Fill `maps`, [requests, heads, segments, rows of B then of M, keys], each with the segment before it.
+    """Fill `maps`, which has a place for each request, head and segment, with the segment before that one.
 
     B is what a segment makes of a zero state, and M what it makes of the identity with all values zero.
     Place 0 takes the initial state as its B, since the scan may overwrite that before all have read it.
     """
-    FIRST_LINEAR_ROW: tl.constexpr = (V + BLOCK_V - 1) // BLOCK_V * BLOCK_V
-    MAP_ROWS: tl.constexpr = FIRST_LINEAR_ROW + max(BLOCK_K, BLOCK_V)
+    B_ROWS: tl.constexpr = (V + BLOCK_V - 1) // BLOCK_V * BLOCK_V
+    MAP_ROWS: tl.constexpr = B_ROWS + max(BLOCK_K, BLOCK_V)
     request, place, head, rows = _place(segments, HEADS, MAP_ROWS // BLOCK_V, BLOCK_V)
     keys = tl.arange(0, BLOCK_K).to(tl.int64)
     batch, start, end = sequence_rows(offsets, request, tokens)
@@ -144,7 +150,7 @@ def summarize_kernel(
     else:
         sequence = (request, batch, head, start, end)
         chunks = segment_chunks(tl.where(real, end - start, 0), place - 1, segments, CHUNK)
-        state = (rows[:, None] - FIRST_LINEAR_ROW == keys[None, :]).to(tl.float32)
+        state = (rows[:, None] - B_ROWS == keys[None, :]).to(tl.float32)
         state = walk(
             state,
             sequence,
@@ -163,20 +169,10 @@ def summarize_kernel(
             CHUNK,
             STAGES,
         )
-        tl.store(tile_ptr, state)
-
-
-@triton.jit
-def _apply_map(state, map_ptr, values, FIRST_LINEAR_ROW: tl.constexpr, dtype: tl.constexpr):
-    """M's diagonal is applied in fp32. Under slow decay it is near 1, and 16 bits would round it to 1."""
-    BLOCK_K: tl.constexpr = state.shape[1]
-    keys = tl.arange(0, BLOCK_K)
-    linear_ptr = map_ptr + FIRST_LINEAR_ROW * BLOCK_K
-    diagonal = tl.load(linear_ptr + keys * (BLOCK_K + 1))
-    linear = tl.load(linear_ptr + keys[:, None] * BLOCK_K + keys[None, :])
-    off_diagonal = tl.where(keys[:, None] == keys[None, :], 0.0, linear)
-    shift = tl.load(map_ptr + values[:, None] * BLOCK_K + keys[None, :])
-    return dot(narrow(state, dtype), narrow(off_diagonal, dtype), state * diagonal[None, :] + shift)
+        if tl.min(rows) < B_ROWS:
+            tl.store(tile_ptr, state)
+        else:
+            store_m_rows(map_ptr, rows - B_ROWS, state, B_ROWS, records.ptr.dtype.element_ty)
 
 
 @triton.jit

@@ -8,7 +8,7 @@ from ._inputs import ACTIVATED, Gate, Inputs, Tokens
 from ._kernel_prepare_gdn import prepare_gdn_kernel
 from ._kernel_prepare_kda import prepare_kda_kernel
 from ._kernel_scan import scan_kernel, summarize_kernel
-from ._settings import PREPARE_KEYS, PREPARE_OPTIONS
+from ._settings import PREPARE_OPTIONS, summary_registers
 from ._states import StateRoute
 from ._workspace import Layout, Workspace
 
@@ -64,6 +64,10 @@ class Launches:
             "CHUNK": layout.settings.chunk,
             "BLOCK_K": layout.block_k,
         }
+        self.prepare_settings = PREPARE_OPTIONS | {
+            "STEP_K": min(layout.settings.prepare_keys, layout.block_k),
+            "STAGES": layout.settings.prepare_stages,
+        }
 
     def prepare_kda(self, gate: Gate, normalize: bool, raw_beta: bool, bounded: bool) -> None:
         inputs = self.inputs
@@ -76,9 +80,7 @@ class Launches:
             NORMALIZE=normalize,
             RAW_BETA=raw_beta,
             BOUNDED=bounded,
-            STEP_K=min(PREPARE_KEYS, self.layout.block_k),
-            STAGES=self.layout.settings.prepare_stages,
-            **PREPARE_OPTIONS,
+            **self.prepare_settings,
         )
 
     def prepare_gdn(self, normalize: bool) -> None:
@@ -90,7 +92,7 @@ class Launches:
             *(self.offsets, inputs.scale, inputs.requests, inputs.tokens),
             **self.sizes,
             NORMALIZE=normalize,
-            **PREPARE_OPTIONS,
+            **self.prepare_settings,
         )
 
     def scan(self, out: torch.Tensor, route: StateRoute, has_state: Vector | None) -> None:
@@ -110,6 +112,7 @@ class Launches:
                 *(k, self.v, *workspace, route.initial, route.table, has_state),
                 *(self.offsets, inputs.tokens, layout.segments),
                 **sizes,
+                maxnreg=summary_registers(inputs.device),
             )
         launch(
             scan_kernel,

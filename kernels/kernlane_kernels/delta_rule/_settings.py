@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from .._launch import INTERPRETING, multiprocessors, next_power_of_2
+from .._launch import INTERPRETING, architecture, multiprocessors, next_power_of_2
 
 
 class RecurrentTile(NamedTuple):
@@ -31,22 +31,28 @@ def recurrent_tile(states: int, key_size: int, value_size: int, keys_innermost: 
 
 class ChunkSettings(NamedTuple):
     chunk: int
+    prepare_keys: int  # key channels in one step
     prepare_stages: int
     scan_values: int  # 64 is the height of one Hopper warp-group product
     scan_stages: int
     most_segments: int
 
 
-PREPARE_KEYS = 32  # key channels that KDA's prepare kernel takes in one step
 # A lone warp needs no barriers between its many small products. Fusion could round differently by stride.
 PREPARE_OPTIONS = {"num_warps": 1, "enable_fp_fusion": False}
 SHORTEST_SEGMENT = 96 if INTERPRETING else 512  # the interpreter is too slow to get to long ones
 
 # All of these fit the smallest shared memory among the targets, 101,376 bytes.
-KDA = ChunkSettings(chunk=16, prepare_stages=3, scan_values=64, scan_stages=4, most_segments=6)
-GDN = ChunkSettings(chunk=32, prepare_stages=1, scan_values=64, scan_stages=3, most_segments=8)
+KDA = ChunkSettings(
+    chunk=16, prepare_keys=32, prepare_stages=4, scan_values=64, scan_stages=5, most_segments=6
+)
+GDN = ChunkSettings(
+    chunk=32, prepare_keys=64, prepare_stages=3, scan_values=64, scan_stages=3, most_segments=8
+)
 # For fp32, or keys above 128. With 64 rows, fp32 products would overflow Blackwell's tensor memory.
-WIDE = ChunkSettings(chunk=16, prepare_stages=2, scan_values=32, scan_stages=2, most_segments=1)
+WIDE = ChunkSettings(
+    chunk=16, prepare_keys=32, prepare_stages=2, scan_values=32, scan_stages=2, most_segments=1
+)
 WIDEST = WIDE._replace(scan_values=16, scan_stages=1)
 
 
@@ -54,6 +60,11 @@ def chunk_settings(channel_gate: bool, block_k: int, operand_bytes: int) -> Chun
     if block_k <= 128 and operand_bytes == 2:
         return KDA if channel_gate else GDN
     return WIDE if block_k * operand_bytes <= 512 else WIDEST
+
+
+def summary_registers(device: torch.device) -> int | None:
+    """On Hopper, a cap under which three programs share an SM, so that all summaries are made in one wave."""
+    return 168 if architecture(device) == 90 else None
 
 
 def count_segments(settings: ChunkSettings, device: torch.device, programs: int, mean_length: int) -> int:

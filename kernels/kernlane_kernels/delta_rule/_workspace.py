@@ -17,22 +17,16 @@ ALWAYS_ALLOWED_BYTES = 64 << 20  # below this, further launches would cost more 
 
 
 class Records(NamedTuple):
-    """[heads, rows, width]: a record for each token rather than each chunk, so short sequences waste nothing.
-
-    It holds the token's row of (I + L)⁻¹ diag(beta) and of P; for KDA, then of Q∘e^G, K∘e^G and
-    K∘e^(G_last − G).
-    """
+    """Laid out in `_device_records.py`."""
 
     ptr: torch.Tensor
-    rows: int
-    width: tl.constexpr
+    width: tl.constexpr  # numbers for each token and head
 
 
 class Workspace(NamedTuple):
     records: Records
-    decays: (
-        torch.Tensor
-    )  # a chunk's decay of each key for KDA; for GDN, three factors a token, then the decay
+    # A chunk's decay of each key for KDA. For GDN, the four rows of `_device_records.py`.
+    decays: torch.Tensor
     maps: torch.Tensor | None  # of the segments, if there are any
 
 
@@ -53,9 +47,8 @@ class Layout:
         states, mean_length = inputs.requests * heads, inputs.rows // inputs.requests
         self.segments = count_segments(self.settings, inputs.device, states * self.value_blocks, mean_length)
 
-        # Rows are a multiple of 16, or Triton would compile anew as the length changed.
         width = 2 * chunk + (3 * inputs.key_size if inputs.is_kda else 0)
-        self._records = (heads, 16 * ceil_div(inputs.rows, 16), width)
+        self._records = (inputs.rows * heads, width)
         self._decays = (numbers, heads, self.block_k if inputs.is_kda else 4 * chunk)
         self._maps = (
             states if self.segments > 1 else 0,
@@ -82,9 +75,8 @@ class Layout:
         )
 
     def allocate(self, like: torch.Tensor) -> Workspace:
-        _, rows, width = self._records
         return Workspace(
-            Records(allocate(like, self._records, self.dtype), rows, constant(width)),
+            Records(allocate(like, self._records, self.dtype), constant(self._records[1])),
             allocate(like, self._decays, torch.float32),
             allocate(like, self._maps, torch.float32) if self.segments > 1 else None,
         )
