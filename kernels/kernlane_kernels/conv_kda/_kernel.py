@@ -19,9 +19,9 @@ from ..delta_rule._device import (
     load_gate,
     log_decay,
     sequence_rows,
-    state_ptr,
     zero_unused_rows,
 )
+from ._device import row_sums, stack, stacked_ptr, stacked_runs, unstack
 
 
 @triton.jit(do_not_specialize=["requests", "tokens"])
@@ -56,6 +56,7 @@ def conv_kda_kernel(
     BLOCK_K: tl.constexpr,
     BLOCK_V: tl.constexpr,
     LANES: tl.constexpr,
+    RUNS: tl.constexpr,
 ):
     VALUE_BLOCKS: tl.constexpr = (V + BLOCK_V - 1) // BLOCK_V
     TILES: tl.constexpr = GROUP * VALUE_BLOCKS
@@ -82,7 +83,7 @@ def conv_kda_kernel(
         first_value = tile % VALUE_BLOCKS * BLOCK_V
         values = (first_value + tl.arange(0, BLOCK_V)).to(tl.int64)
         in_values = (values < V) | (V % BLOCK_V == 0)  # the second term lets the compiler drop the mask
-        in_tile = in_values[:, None] & in_keys[None, :]
+        runs, in_tile = stacked_runs(first_value, V, K, BLOCK_V, BLOCK_K, RUNS)
         channels, in_dim, is_value = _find_channels(
             key_head, head, first_value, KEY_HEADS, K, V, BLOCK_K, BLOCK_V, LANES
         )
@@ -99,7 +100,8 @@ def conv_kda_kernel(
         for tap in tl.static_range(WIDTH - 1):
             remembered = tl.load(window_ptr + (oldest + tap) * column_stride, in_dim & conv_real, 0.0)
             history += (remembered.to(tl.float32),)
-        state = tl.load(state_ptr(pool, slot, head, values, keys), in_tile & real, 0.0).to(tl.float32)
+        state = tl.load(stacked_ptr(pool, slot, head, runs), in_tile & real, 0.0)
+        state = unstack(state, RUNS).to(tl.float32)
         tl.debug_barrier()
 
         writes = in_dim & conv_real & (length > 0) & (is_value | (tile == TILES - 1))
@@ -129,7 +131,7 @@ def conv_kda_kernel(
                 fits = writes & (draft_column < conv_pool.columns)
                 tl.store(window_ptr + draft_column * column_stride, narrow(newest, conv_dtype), mask=fits)
             if NORMALIZE:
-                mixed = tl.where(is_value, mixed, _normalize_runs(mixed, BLOCK_K))
+                mixed = tl.where(is_value, mixed, _normalize_parts(mixed, BLOCK_K))
             query = tl.gather(mixed, tl.arange(0, BLOCK_K), 0)
             key = tl.gather(mixed, BLOCK_K + tl.arange(0, BLOCK_K), 0)
             value = tl.gather(mixed, 2 * BLOCK_K + tl.arange(0, BLOCK_V), 0)
@@ -139,14 +141,18 @@ def conv_kda_kernel(
                 decay = log_decay(decay + gate_shift, rate, lower_bound)
             if RAW_BETA:
                 strength = sigmoid(strength)
-            state *= exp(decay)
-            correction = strength * (value - tl.sum(state * key[None, :], 1))
+            decay = exp(decay)
+            if RUNS > 1:
+                # This reorders nothing. But it goes through shared memory, so each gate is worked out once.
+                decay = tl.gather(decay, tl.arange(0, BLOCK_K), 0)
+            state *= decay
+            correction = strength * (value - row_sums(state * key[None, :], RUNS))
             state = tl.fma(correction[:, None], key[None, :], state)
 
             # The state's store is issued first, and drains while the output is summed.
             stored = narrow(state, pool_dtype)
-            tl.store(state_ptr(pool, token_slot, head, values, keys), stored, in_tile & real & kept)
-            output = narrow(scale * tl.sum(state * query[None, :], 1), out.ptr.dtype.element_ty)
+            tl.store(stacked_ptr(pool, token_slot, head, runs), stack(stored, RUNS), in_tile & real & kept)
+            output = narrow(scale * row_sums(state * query[None, :], RUNS), out.ptr.dtype.element_ty)
             tl.store(out_ptr + row * out.row_stride, output, mask=in_values & real)
             if SLOT_PER_TOKEN:
                 state = stored.to(tl.float32)  # what one-token decoding would read back
@@ -201,12 +207,12 @@ def _load_token(x, g, beta, place, row, exists):
 
 
 @triton.jit
-def _normalize_runs(row, LENGTH: tl.constexpr):
-    """Give each run of lanes unit norm. Neighbours are summed pairwise, as in the recurrent kernel."""
-    RUNS: tl.constexpr = row.shape[0] // LENGTH
-    runs = tl.reshape(row, (RUNS, LENGTH))
-    terms = runs * runs
+def _normalize_parts(row, LENGTH: tl.constexpr):
+    """Give each part of the row unit norm. Neighbours are summed pairwise, as in the recurrent kernel."""
+    PARTS: tl.constexpr = row.shape[0] // LENGTH
+    parts = tl.reshape(row, (PARTS, LENGTH))
+    terms = parts * parts
     if not INTERPRETING:
         for _ in tl.static_range(LENGTH.bit_length() - 2):
-            terms = tl.sum(tl.reshape(terms, (RUNS, terms.shape[1] // 2, 2)), 2)
-    return tl.reshape(runs * inverse_norm(tl.sum(terms, 1))[:, None], row.shape)
+            terms = tl.sum(tl.reshape(terms, (PARTS, terms.shape[1] // 2, 2)), 2)
+    return tl.reshape(parts * inverse_norm(tl.sum(terms, 1))[:, None], row.shape)

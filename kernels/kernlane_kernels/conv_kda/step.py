@@ -85,7 +85,7 @@ def fused_conv_recurrent_kda(
     if not inputs.requests:
         return out.zero_()  # a call with no launch is never replayed
     block_k = next_power_of_2(inputs.key_size)
-    tile = step_tile(inputs, block_k, initial_state.dtype)
+    tile = step_tile(inputs, block_k, initial_state)
     launch(
         conv_kda_kernel,
         inputs.requests * inputs.key_heads,
@@ -111,6 +111,7 @@ def fused_conv_recurrent_kda(
         BLOCK_K=block_k,
         BLOCK_V=tile.values,
         LANES=next_power_of_2(2 * block_k + tile.values),
+        RUNS=tile.runs,
         num_warps=tile.warps,
         maxnreg=tile.registers,
         enable_fp_fusion=False,  # or each compiled variant fuses, and so rounds, in its own way
