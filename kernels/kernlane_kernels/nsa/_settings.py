@@ -22,7 +22,6 @@ WIDEST = Tile(rows=16, keys=16, warps=4, stages=1)
 
 MOST_TILE_TOKENS = 64  # one bit each, in a block's mask
 LIST_ENTRIES = 16  # of each token's list, that the merge takes in one step
-LIST_WINDOW = 128  # blocks that it matches them against
 
 
 def attention_tile(q: torch.Tensor, block_d: int, group: int, blocks: int, list_length: int) -> Tile:
@@ -36,5 +35,8 @@ def attention_tile(q: torch.Tensor, block_d: int, group: int, blocks: int, list_
     return TALL if is_dense and fills_card and architecture(q.device) == 90 else USUAL
 
 
-def list_warps(tile_tokens: int) -> int:
-    return max(1, tile_tokens // 16)
+def merge_settings(tile_tokens: int) -> dict[str, int]:
+    """WINDOW is how many blocks a step matches the entries against. A lone warp needs no barriers for it."""
+    if tile_tokens > 32:  # a lone warp would spill
+        return {"WINDOW": 128, "num_warps": 4}
+    return {"WINDOW": min(128, max(32, 512 // tile_tokens)), "num_warps": 1}

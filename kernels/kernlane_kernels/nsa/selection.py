@@ -14,7 +14,7 @@ from .._replay import allocate, launch, replayable
 from .._views import constant
 from ._kernel_attention import attention_kernel
 from ._kernel_lists import merge_lists_kernel
-from ._settings import LIST_ENTRIES, LIST_WINDOW, attention_tile, list_warps
+from ._settings import LIST_ENTRIES, attention_tile, merge_settings
 
 __all__ = ["nsa_selection_forward"]
 
@@ -125,8 +125,7 @@ def _launch(
         **tiling,
         TILE_TOKENS=token_bits,
         ENTRIES=LIST_ENTRIES,
-        WINDOW=LIST_WINDOW,
-        num_warps=list_warps(token_bits),
+        **merge_settings(token_bits),
     )
     launch(
         attention_kernel,
