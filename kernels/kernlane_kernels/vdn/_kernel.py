@@ -7,7 +7,7 @@ range and split into a high and a low half, and three products stand for one.
 import triton
 import triton.language as tl
 
-from .._device import dot
+from .._device import dot, prefetch
 
 SIZE = tl.constexpr(128)
 # X is at most 1, and so is a residual that can still converge. This lifts them to the top of fp16's range.
@@ -20,12 +20,18 @@ CONVERGED_RESIDUAL = tl.constexpr(2.0**-10)
 
 
 @triton.jit
-def delta_factors_kernel(a_ptr, b_ptr, alpha_ptr, transition_ptr, injection_ptr, a_factor, b_factor):
+def delta_factors_kernel(
+    a_ptr, b_ptr, alpha_ptr, transition_ptr, injection_ptr, a_factor, b_factor, sm_count
+):
     matrix = tl.program_id(0).to(tl.int64)
     i, j = tl.arange(0, SIZE)[:, None], tl.arange(0, SIZE)[None, :]
     entries = matrix * SIZE * SIZE + i * SIZE + j
 
-    inverse, converged = _invert_by_iteration(tl.load(a_ptr + entries) * a_factor)
+    estimate = _estimate_inverse(tl.load(a_ptr + entries) * a_factor)
+    # One program fills an SM, so nothing else hides its loads. Fetch B, and A for the SM's next program.
+    prefetch(b_ptr + matrix * SIZE * SIZE, SIZE * SIZE)
+    prefetch(a_ptr + tl.minimum(matrix + sm_count, tl.num_programs(0) - 1) * SIZE * SIZE, SIZE * SIZE)
+    inverse, converged = _refine(*estimate)
     if not converged:
         inverse = _invert_by_elimination(tl.load(a_ptr + entries) * a_factor)
     b = tl.load(b_ptr + entries)  # before the store, which would otherwise hold it up
@@ -42,8 +48,8 @@ def delta_factors_kernel(a_ptr, b_ptr, alpha_ptr, transition_ptr, injection_ptr,
 
 
 @triton.jit
-def _invert_by_iteration(a):
-    """Newton-Schulz, X ← X + (I − X(I + A))·X, which squares the residual. Says whether it converged."""
+def _estimate_inverse(a):
+    """Newton-Schulz in fp16: X ← X + (I − X(I + A))·X, which squares the residual."""
     diagonal = tl.arange(0, SIZE)[:, None] == tl.arange(0, SIZE)[None, :]
     largest = tl.maximum(tl.max(tl.abs(a)), 2.0**-20)
     # The Frobenius norm, summed in integers so that the order of the sum, which follows alignment, is moot.
@@ -55,8 +61,8 @@ def _invert_by_iteration(a):
     a_high, a_low = _split(a * a_scale)
     unscale = 1.0 / a_scale
 
-    # First in fp16. The eigenvalues of X(I + A) lie in [lowest, 1]. Stretching X before each step lifts
-    # the low ones nearly fourfold, where the plain step only doubles them. The first step needs no product.
+    # The eigenvalues of X(I + A) lie in [lowest, 1]. Stretching X before each step lifts the low ones
+    # nearly fourfold, where the plain step only doubles them. The first step needs no product.
     stretch, lowest = _stretch(1.0 / norm)
     guess = stretch / norm
     stretch, lowest = _stretch(lowest)
@@ -67,8 +73,13 @@ def _invert_by_iteration(a):
         near_identity = tl.fma(dot(rough, a_high), unscale, rough.to(tl.float32)).to(tl.float16)
         stepped = tl.fma(dot(near_identity, rough), -0.5 / UNIT, rough.to(tl.float32))
         rough = (stepped * (2.0 * stretch)).to(tl.float16)
+    return rough, a_high, a_low, unscale, worth_trying
 
-    # Then with residuals of fp32's accuracy.
+
+@triton.jit
+def _refine(rough, a_high, a_low, unscale, worth_trying):
+    """The same steps, with residuals of fp32's accuracy. Says whether they converged."""
+    diagonal = tl.arange(0, SIZE)[:, None] == tl.arange(0, SIZE)[None, :]
     inverse = rough.to(tl.float32)
     converged = False
     refinements = 0

@@ -6,7 +6,7 @@ import torch
 
 from .._checks import check_tensor
 from .._compiling import compilable
-from .._launch import launch_device
+from .._launch import launch_device, multiprocessors
 from .._replay import allocate, launch, replayable
 from ._kernel import delta_factors_kernel
 
@@ -106,7 +106,7 @@ def _fused_delta_factors(A: torch.Tensor, B: torch.Tensor, alpha: torch.Tensor, 
         launch(
             delta_factors_kernel,
             A.numel() // SIZE**2,
-            *(A, B, alpha, transition, injection, 1 / tokens, tokens**-0.5),
+            *(A, B, alpha, transition, injection, 1 / tokens, tokens**-0.5, multiprocessors(A.device)),
             num_warps=8,
             enable_fp_fusion=False,  # or the variant for unaligned pointers could round differently
         )
