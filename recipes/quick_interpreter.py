@@ -1,6 +1,6 @@
 """Spare Triton's interpreter the bookkeeping that it repeats for every operation.
 
-Its type checks stay, and results keep their bits, but for subnormal bf16 inputs, which it gets wrong.
+Its type checks stay, and results keep their bits, but for subnormal bf16 inputs, which Triton gets wrong.
 """
 
 from collections.abc import Callable, Hashable

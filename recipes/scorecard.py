@@ -16,7 +16,7 @@ ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 
 if not ON_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"  # In time, since Triton loads with the first kernel that is used.
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it is imported, by the next line.
     speed_up_interpreter()
 
 

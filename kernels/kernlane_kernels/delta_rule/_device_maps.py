@@ -12,7 +12,7 @@ from .._device import dot, narrow
 
 @triton.jit
 def store_m_rows(map_ptr, rows, tile, B_ROWS: tl.constexpr, dtype: tl.constexpr):
-    """Any rows past BLOCK_K land in the map's spare room."""
+    """Rows past BLOCK_K need no mask: M's place has at least as many fp32 rows as a tile."""
     BLOCK_K: tl.constexpr = tile.shape[1]
     keys = tl.arange(0, BLOCK_K)
     diagonal_ptr, rest_ptr = _find_m(map_ptr, B_ROWS, BLOCK_K, dtype)

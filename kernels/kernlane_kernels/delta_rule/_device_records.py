@@ -1,15 +1,16 @@
 """Where prepare leaves its results for the scan: a record for each chunk and head.
 
 A record is a run of fields, each a matrix with one row for every token that the chunk really has. So short
-sequences waste nothing, and what a program writes or reads is one stretch of memory. The scan loads
-the first two fields of each kind as one tile.
+sequences waste nothing, and what a program writes or reads is one stretch of memory. The order of the
+fields matters: the scan takes the first two of each kind below as a pair.
 """
 
 import triton
 import triton.language as tl
 
 # The mixers, with a column for each token: T = (I + L)⁻¹ diag(beta) and P·T, where L and P are the decayed
-# k·k and q·k. In fp16 the second is P alone, since a small beta would make P·T underflow.
+# k·k and q·k. In fp16 the second is P alone, since a small beta would make P·T underflow. In other
+# dtypes, the rows of GDN's first mixer are already multiplied by END_FACTOR.
 SOLVE, READ_OUT = tl.constexpr(0), tl.constexpr(1)
 # KDA's decayed copies, with a column for each key: K∘e^G, Q∘e^G and K∘e^(G_last − G).
 KEY, QUERY, KEY_AT_END = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)

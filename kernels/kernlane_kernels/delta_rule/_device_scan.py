@@ -99,7 +99,7 @@ def _mix(residual, mixers, WITH_OUTPUT: tl.constexpr, CHUNK: tl.constexpr):
 
 @triton.jit
 def _times_fields(rows, fields, BOTH: tl.constexpr, SIZE: tl.constexpr, CHUNK: tl.constexpr):
-    """`rows` times the first field transposed, and times the second. Without BOTH, the first product twice.
+    """`rows` times the first field transposed, and times the second. Without BOTH, ignore the second.
 
     The walk waits for every product in turn, so one wide product is quicker than two narrow ones.
     """
@@ -114,7 +114,11 @@ def _times_fields(rows, fields, BOTH: tl.constexpr, SIZE: tl.constexpr, CHUNK: t
 
 @triton.jit
 def _load_entry_factors(factor_ptr, CHUNK: tl.constexpr):
-    """GDN's query and key factors. All four rows are loaded, as every thread would load a copy of one."""
+    """GDN's query and key factors.
+
+    Loaded alone, a row would be fetched by every thread that needs it. All four rows make one number for
+    each thread, and the gather hands them round.
+    """
     rows = tl.load(factor_ptr + tl.arange(0, 4 * CHUNK))
     wanted = tl.arange(0, CHUNK)[:, None] + CHUNK * tl.arange(0, 2)[None, :]
     return tl.split(tl.gather(tl.broadcast_to(rows[:, None], (4 * CHUNK, 2)), wanted, 0))

@@ -63,7 +63,7 @@ def chunk_settings(channel_gate: bool, block_k: int, operand_bytes: int) -> Chun
 
 
 def summary_registers(device: torch.device) -> int | None:
-    """On Hopper, a cap under which three programs share an SM, so that all summaries are made in one wave."""
+    """On Hopper, a cap under which three programs share an SM, so that the summaries take fewer waves."""
     return 168 if architecture(device) == 90 else None
 
 

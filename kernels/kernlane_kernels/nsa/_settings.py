@@ -39,4 +39,5 @@ def merge_settings(tile_tokens: int) -> dict[str, int]:
     """WINDOW is how many blocks a step matches the entries against. A lone warp needs no barriers for it."""
     if tile_tokens > 32:  # a lone warp would spill
         return {"WINDOW": 128, "num_warps": 4}
+    # More tokens take a narrower window, since the warp holds a flag for each pair of token and block.
     return {"WINDOW": min(128, max(32, 512 // tile_tokens)), "num_warps": 1}

@@ -29,6 +29,7 @@ def delta_factors_kernel(
 
     estimate = _estimate_inverse(tl.load(a_ptr + entries) * a_factor)
     # One program fills an SM, so nothing else hides its loads. Fetch B, and A for the SM's next program.
+    # Here, this program's own A has arrived, and the refinement is still to come.
     prefetch(b_ptr + matrix * SIZE * SIZE, SIZE * SIZE)
     prefetch(a_ptr + tl.minimum(matrix + sm_count, tl.num_programs(0) - 1) * SIZE * SIZE, SIZE * SIZE)
     inverse, converged = _refine(*estimate)
