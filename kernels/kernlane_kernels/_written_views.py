@@ -5,6 +5,7 @@ when the offset comes from dynamic sizes, and when the base has an offset too, a
 """
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -25,9 +26,21 @@ def pass_bases(op: Any, positions: list[int]) -> None:
             view = values[position]
             if view is not None and (base := get_base(view)) is not None:  # type: ignore[no-untyped-call]
                 values[position], values[last] = base, _place(view, base)
+        _check_own_buffers({op._schema.arguments[at].name: values[at] for at in positions})
         return mode.__torch_dispatch__(op, types, tuple(values), kwargs)
 
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, functionalize)
+
+
+def _check_own_buffers(bases: dict[str, Any]) -> None:
+    """Of two such inputs Inductor copies one on each call, and with dynamic sizes misplaces the copy."""
+    given = [(name, base.from_functional()) for name, base in bases.items() if base is not None]
+    for (first, one), (second, other) in combinations(given, 2):
+        if one is not other and one.untyped_storage() is other.untyped_storage():
+            raise ValueError(
+                f"{first} and {second} are parts of one buffer, which torch.compile cannot update in place; "
+                "give each its own or, if they share a dtype, cut both from it inside the compiled code"
+            )
 
 
 def _place(view: Any, base: Any) -> Place:

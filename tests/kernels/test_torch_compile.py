@@ -5,7 +5,16 @@ import torch
 from conv_kda_calls import POOLS, make_step
 from kernel_calls import FEW_HEADS, ON_GPU, PER_TOKEN, make_call, make_speculative_call
 from kernel_checks import needs_gpu
-from kernel_operators import CONV_UPDATE, GDN_DECODE, GDN_PREFILL, KDA_DECODE, KDA_EXTEND, OPERATORS, each
+from kernel_operators import (
+    CONV_UPDATE,
+    DECODERS,
+    GDN_DECODE,
+    GDN_PREFILL,
+    KDA_DECODE,
+    KDA_EXTEND,
+    OPERATORS,
+    each,
+)
 from nsa_calls import make_selection
 from torch.utils._python_dispatch import TorchDispatchMode
 from vdn_calls import assert_factors_match, make_frames
@@ -15,9 +24,6 @@ from kernlane_kernels import _compiling
 
 # Both rewrite mutations. Inductor then generates code, which on a CPU takes a C++ compiler and much longer.
 BACKEND = "inductor" if ON_GPU else "aot_eager"
-# The others trace and run the op again, as the tests of `torch.compile` here do, and the interpreter is slow.
-OPCHECKS = {} if ON_GPU else {"test_utils": ("test_schema", "test_faketensor")}
-DYNAMIC = OPERATORS if ON_GPU else [CONV_UPDATE, GDN_DECODE]  # Tracing with symbolic sizes is slow too.
 
 
 @pytest.fixture(autouse=True)
@@ -94,7 +100,7 @@ def assert_op_is_sound(function, arguments, written):
     ((op, values),) = seen.calls
     passed = zip(op._schema.arguments, values, strict=True)
     assert [p.name for p, value in passed if p.is_write and value is not None] == written
-    torch.library.opcheck(op, values, **OPCHECKS)
+    torch.library.opcheck(op, values)
 
 
 @each(OPERATORS)
@@ -103,7 +109,7 @@ def test_a_traced_call(operator):
     assert_as_eager(function, compiled(function), small_call(operator, [1]).arguments())
 
 
-@each(DYNAMIC)
+@each(OPERATORS)
 def test_one_trace_serves_all_lengths_and_batches(operator):
     function = function_of(operator)
     traced = traced_once(function)
@@ -120,6 +126,13 @@ def test_one_trace_serves_all_lengths_and_batches(operator):
 def test_each_op_declares_what_it_does(operator):
     written = [operator.names["pool"]] if operator.names["slots"] else []
     assert_op_is_sound(function_of(operator), small_call(operator, [1]).arguments(), written)
+
+
+@each(DECODERS)
+def test_a_speculative_call(operator):
+    function, call = function_of(operator), make_speculative_call(operator, [2], [2], columns=2, **FEW_HEADS)
+    assert_op_is_sound(function, copied(call.arguments()), [operator.names["pool"]])
+    assert_as_eager(function, compiled(function), call.arguments())
 
 
 @pytest.mark.parametrize(
@@ -149,10 +162,40 @@ def test_the_one_launch_step(out):
     assert_op_is_sound(kernlane_kernels.fused_conv_recurrent_kda, step, [*POOLS, *["out"] * out])
 
 
+def test_one_trace_serves_the_one_launch_steps_lengths_and_batches():
+    function = kernlane_kernels.fused_conv_recurrent_kda
+    traced = traced_once(function)
+    for lengths in ([2, 0], [0, 3, 0]):
+        step = copied(make_step(lengths, [2] * len(lengths)))
+        for name in ("x", "g", "beta"):
+            torch._dynamo.mark_dynamic(step[name], 1)
+        for name in (*POOLS, "cu_seqlens", "ssm_state_indices", "num_accepted_tokens"):
+            torch._dynamo.mark_dynamic(step[name], 0)
+        assert_as_eager(function, traced, step)
+
+
+def test_two_pools_in_one_buffer_must_be_cut_from_it_inside_the_compiled_code():
+    """Cut outside, one of them is copied by Inductor, and with dynamic sizes from the wrong place."""
+    function, step = kernlane_kernels.fused_conv_recurrent_kda, make_step([1], dtype=torch.float32)
+    windows, states = (step.pop(name) for name in POOLS)
+    buffer, size = torch.cat([windows.flatten(), states.flatten()]), windows.numel()
+
+    def pools(buffer):
+        return {"conv_state": buffer[:size].view_as(windows), "initial_state": buffer[size:].view_as(states)}
+
+    def cut_inside(buffer, **step):
+        return function(**step, **pools(buffer))
+
+    with pytest.raises(RuntimeError, match="conv_state and initial_state are parts of one buffer"):
+        compiled(function)(**step, **pools(buffer))
+    assert_as_eager(cut_inside, compiled(cut_inside), step | {"buffer": buffer})
+
+
 def test_nsa():
     function, arguments = kernlane_kernels.nsa_selection_forward, make_selection(1)._asdict()
     assert_op_is_sound(function, arguments, written=[])
     arguments["return_lse"] = True
+    assert_op_is_sound(function, arguments, written=[])
     traced = traced_once(function)
     for tokens in (3, 5):
         arguments |= make_selection(tokens).tensors
@@ -172,7 +215,17 @@ def test_vdn():
     assert usable == [True, False]
     for rule, result in zip(["vdn_solve", "vdn_scaled", "vdn_scaled", "sana_scaled"], results, strict=True):
         assert_factors_match(result, frames.expected(rule))
-    torch.library.opcheck(torch.ops.kernlane.fused_delta_factors.default, (*frames, 1), **OPCHECKS)
+    torch.library.opcheck(torch.ops.kernlane.fused_delta_factors.default, (*frames, 1))
+
+
+def test_one_trace_serves_all_numbers_of_frames():
+    function = kernlane_kernels.vdn_delta_factors
+    traced = traced_once(function)
+    for count in (2, 3):
+        frames = make_frames(count)
+        for tensor in frames:
+            torch._dynamo.mark_dynamic(tensor, 0)
+        assert_as_eager(function, traced, frames._asdict())
 
 
 def test_steps_on_views_of_one_cache_see_each_others_writes():
