@@ -62,7 +62,8 @@ def compilable(
     Args:
         writes: the tensors that it changes.
         writes_if_returned: one that only some calls change. These go to `kernlane::NAME_in_place`.
-        ignores: arguments that it never reads.
+        ignores: keyword arguments that it never reads. They are dropped, so that they cause no new trace
+            or record.
     """
 
     def decorate(operator: Callable[P, R]) -> Callable[P, R]:
@@ -90,6 +91,8 @@ def compilable(
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             if is_compiling():
                 return trace(args, kwargs)  # type: ignore[no-any-return]
+            for ignored in ignores:
+                kwargs.pop(ignored, None)
             return operator(*args, **kwargs)
 
         # Dynamo limits the recompilations of a code object, so operators must not share one.

@@ -7,7 +7,7 @@ import pytest
 import torch
 from kernel_calls import indices, make_call
 from kernel_checks import assert_right
-from kernel_operators import CONV_UPDATE, KDA_DECODE, OPERATORS, each
+from kernel_operators import CONV_UPDATE, KDA_DECODE, KDA_EXTEND, OPERATORS, each
 
 from kernlane_kernels import _replay
 
@@ -25,6 +25,14 @@ def test_a_repeat_reads_its_own_tensors(operator, replays):
     make_call(operator, [2, 1]).run()
     replays.clear()
     assert_right(make_call(operator, [1, 2]))
+    assert len(replays) == 1
+
+
+@pytest.mark.parametrize("container", [list, torch.tensor], ids=["list", "tensor"])
+def test_lengths_on_the_host_do_not_prevent_a_repeat(container, replays):
+    for lengths in ([2, 1], [1, 2]):
+        replays.clear()
+        assert_right(make_call(KDA_EXTEND, lengths).but(extend_seq_lens_cpu=container(lengths)))
     assert len(replays) == 1
 
 
