@@ -85,11 +85,11 @@ def test_new_lengths_compile_nothing(operator, monkeypatch):
     monkeypatch.setattr(
         triton.knobs.runtime, "jit_post_compile_hook", lambda **event: compiled.append(event["repr"])
     )
-    for length in (1, 16, 17):
+    for length in (1, 17):
         make_call(operator, [length], **dtypes).launch()
     assert compiled, "the hook saw no compilation at all"
     compiled.clear()
-    for length in range(18, 61):
+    for length in range(2, 50):
         make_call(operator, [length], **dtypes).launch()
     assert compiled == []
 

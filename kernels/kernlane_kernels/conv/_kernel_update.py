@@ -7,7 +7,8 @@ from .._device import find_slot, last_accepted, narrow, owned_rows, packed_rows
 from ._device import apply_filter, load_filter
 
 
-@triton.jit(do_not_specialize=["requests"])
+# One token gets a variant of its own, with no loop. Other lengths share one.
+@triton.jit(do_not_specialize=["requests"], do_not_specialize_on_alignment=["tokens"])
 def conv_update_kernel(
     x,
     y,
