@@ -49,15 +49,6 @@ def dot(a, b, accumulator=None, ALLOW_TF32: tl.constexpr = False):
 
 
 @triton.jit
-def prefetch(ptr, COUNT: tl.constexpr):
-    """Start bringing COUNT fp32 numbers into L2. Unlike an early load, this takes no registers."""
-    if not INTERPRETING:
-        pieces = ptr + tl.arange(0, COUNT // 16) * 16  # an address for each 64 bytes
-        # Inline assembly must name an output, so a comment does.
-        tl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [pieces], tl.int32, False, 1)
-
-
-@triton.jit
 def packed_rows(offsets, request, tokens):
     """A request's first row and the one past its last. Clamped, so bad offsets stay inside the tensors."""
     start = tl.load(offsets.ptr + request * offsets.stride).to(tl.int64)

@@ -70,6 +70,6 @@ def zero_unused_rows(
     if PACKED:
         first, last = owned_rows(start, end, request, requests, tokens)
     computed = tl.where(real, end - start, 0)
-    for step in tl.range(last - first - computed, loop_unroll_factor=1):
+    for step in range(last - first - computed):
         row = first + step
         tl.store(out_ptr + tl.where(row < start, row, row + computed) * row_stride, 0.0, mask=in_values)

@@ -9,7 +9,8 @@ import triton.language as tl
 
 from .._device import LOG2_E, dot, narrow, sigmoid
 from ._device import inverse_norm, load_gate, log_decay
-from ._device_chunk import LOWEST_GATE, load_column, load_tile, locate_chunk, row_products, store_mixers
+from ._device_chunk import LOWEST_GATE, load_column, load_tile, locate_chunk, row_products
+from ._device_mixers import store_mixers
 from ._device_records import KEY, KEY_AT_END, QUERY, find_record, store_field
 
 
@@ -43,6 +44,7 @@ def prepare_kda_kernel(
     if length <= 0:
         return
     dtype: tl.constexpr = records.ptr.dtype.element_ty
+    # Gates are small enough for fp16, and an exponential would magnify bf16's coarser rounding.
     gate_dtype: tl.constexpr = tl.float32 if dtype == tl.float32 else tl.float16
     i, j = tl.arange(0, CHUNK)[:, None], tl.arange(0, CHUNK)[None, :]
     live = i < length

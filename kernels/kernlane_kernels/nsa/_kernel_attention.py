@@ -86,6 +86,7 @@ def _attend(
     STEPS: tl.constexpr = BLOCK_SIZE // KEYS
     offsets = tl.arange(0, KEYS).to(tl.int64)
 
+    # Causal blocks are one or two, too few for loading ahead to pay.
     for step in tl.range(first * STEPS, last * STEPS, num_stages=1 if CAUSAL else None):
         entry_ptr = list_ptr + 2 + step // STEPS * 2
         first_key = tl.load(entry_ptr) * BLOCK_SIZE + step % STEPS * KEYS

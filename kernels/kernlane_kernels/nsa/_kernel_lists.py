@@ -44,7 +44,7 @@ def merge_lists_kernel(
     while window_start != NO_BLOCK:
         window = window_start + tl.arange(0, WINDOW)
         is_chosen = tl.full((TILE_TOKENS, WINDOW), 0, tl.int32)
-        beyond = NO_BLOCK + 0 * window_start
+        beyond = tl.full((), NO_BLOCK, tl.int32)
         for first_entry in range(0, list_length, ENTRIES):
             entry = (first_entry + tl.arange(0, ENTRIES))[None, :].to(tl.int64)
             blocks = tl.load(

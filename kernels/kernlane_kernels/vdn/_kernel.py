@@ -7,7 +7,7 @@ range and split into a high and a low half, and three products stand for one.
 import triton
 import triton.language as tl
 
-from .._device import dot, prefetch
+from .._device import INTERPRETING, dot
 
 SIZE = tl.constexpr(128)
 # X is at most 1, and so is a residual that can still converge. This lifts them to the top of fp16's range.
@@ -30,8 +30,8 @@ def delta_factors_kernel(
     estimate = _estimate_inverse(tl.load(a_ptr + entries) * a_factor)
     # One program fills an SM, so nothing else hides its loads. Fetch B, and A for the SM's next program.
     # Here, this program's own A has arrived, and the refinement is still to come.
-    prefetch(b_ptr + matrix * SIZE * SIZE, SIZE * SIZE)
-    prefetch(a_ptr + tl.minimum(matrix + sm_count, tl.num_programs(0) - 1) * SIZE * SIZE, SIZE * SIZE)
+    _prefetch(b_ptr + matrix * SIZE * SIZE, SIZE * SIZE)
+    _prefetch(a_ptr + tl.minimum(matrix + sm_count, tl.num_programs(0) - 1) * SIZE * SIZE, SIZE * SIZE)
     inverse, converged = _refine(*estimate)
     if not converged:
         inverse = _invert_by_elimination(tl.load(a_ptr + entries) * a_factor)
@@ -127,6 +127,15 @@ def _invert_by_elimination(a):
         row = tl.div_rn(tl.where(j == step, 1.0, row), pivot)
         matrix = tl.where(i == step, row, tl.fma(-column, row, tl.where(j == step, 0.0, matrix)))
     return matrix
+
+
+@triton.jit
+def _prefetch(ptr, COUNT: tl.constexpr):
+    """Start bringing COUNT fp32 numbers into L2. Unlike an early load, this takes no registers."""
+    if not INTERPRETING:
+        pieces = ptr + tl.arange(0, COUNT // 16) * 16  # an address for each 64 bytes
+        # Inline assembly must name an output, so a comment does.
+        tl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [pieces], tl.int32, False, 1)
 
 
 @triton.jit

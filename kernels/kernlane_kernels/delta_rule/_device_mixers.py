@@ -1,0 +1,41 @@
+"""A chunk's mixers, T and P·T, and the triangular inverse behind them."""
+
+import triton
+import triton.language as tl
+
+from .._device import dot, narrow
+from ._device_records import READ_OUT, SOLVE, store_field
+
+
+@triton.jit
+def store_mixers(mixers, key_overlap, query_overlap, beta, row_factor, CHUNK: tl.constexpr):
+    """Turn a chunk's decayed products k·k and q·k into its mixers, and store them, T times `row_factor`."""
+    dtype: tl.constexpr = mixers[0].dtype.element_ty
+    times = tl.arange(0, CHUNK)
+    i, j = times[:, None], times[None, :]
+    lower = tl.where(j < i, beta[:, None] * key_overlap, 0.0)
+    # The entries are of order 1, so fp16's three extra bits come for free.
+    inverse = _invert_unit_lower(lower, tl.float32 if dtype == tl.float32 else tl.float16, CHUNK)
+    solve = inverse * beta[None, :]
+    store_field(mixers, SOLVE, times, narrow(solve * row_factor, dtype), CHUNK)
+    read_out = narrow(tl.where(j <= i, query_overlap, 0.0), dtype)
+    if dtype != tl.float16:
+        read_out = narrow(dot(read_out, narrow(solve, dtype)), dtype)
+    store_field(mixers, READ_OUT, times, read_out, CHUNK)
+
+
+@triton.jit
+def _invert_unit_lower(lower, dtype: tl.constexpr, CHUNK: tl.constexpr):
+    """(I + lower)⁻¹, by doubling the size of the inverted diagonal blocks.
+
+    Where X inverts two neighbouring blocks, the block below and between them is that of −X·lower·X.
+    A power series would take fewer products, but cancels catastrophically when a key repeats.
+    """
+    i, j = tl.arange(0, CHUNK)[:, None], tl.arange(0, CHUNK)[None, :]
+    inverse = tl.where(i == j, 1.0, tl.where((i ^ j) == 1, -lower, 0.0))
+    lower = lower.to(dtype)
+    for level in tl.static_range(1, CHUNK.bit_length() - 1):
+        blocks = inverse.to(dtype)
+        between = dot(dot(blocks, lower).to(dtype), blocks)
+        inverse = tl.where((i ^ j) >> level == 1, -between, inverse)
+    return inverse
