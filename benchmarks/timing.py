@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from triton.testing import do_bench
 
-from kernlane_kernels._replay import RECORDS
+from kernlane_kernels._common.runtime.replay import RECORDS
 
 from .case import DEVICE
 

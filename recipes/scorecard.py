@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from recipes.quick_interpreter import speed_up_interpreter
 from rich.console import Console
 from rich.table import Table
 from torch import Tensor
 
 from kernlane.testing.compare import take_tolerance_used
+from kernlane.testing.quick_interpreter import speed_up_interpreter
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")

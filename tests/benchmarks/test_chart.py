@@ -1,12 +1,13 @@
 """The chart that `benchmarks.chart` draws from a bench.json."""
 
 import json
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from sandbox import REPOSITORY
 
-from kernlane.files import STAMP
+REPOSITORY = Path(__file__).resolve().parents[2]
+STAMP = {"generator": "kernlane", "format": 1}
 
 
 def row(name, ours, **peers):

@@ -1,9 +1,15 @@
 """The shortcuts through Triton's interpreter change no result, and excuse no wrong kernel."""
 
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from sandbox import REPOSITORY
+
+from kernlane.testing.quick_interpreter import KNOWN_VERSIONS
+
+REPOSITORY = Path(__file__).resolve().parents[2]
 
 SCRIPT = """
 import pytest
@@ -13,7 +19,7 @@ import triton.language as tl
 from kernel_calls import FEW_HEADS, make_call
 from kernel_checks import assert_same_bits
 from kernel_operators import CONV_UPDATE, GDN_DECODE, KDA_GENERAL
-from recipes.quick_interpreter import speed_up_interpreter
+from kernlane.testing.quick_interpreter import speed_up_interpreter
 
 @triton.jit
 def widen(source, target, READ: tl.constexpr, WRITTEN: tl.constexpr):
@@ -36,15 +42,13 @@ for sizes, complaint in [((2, 4), "incompatible dimensions"), ((3, 3), "power of
 """
 
 
-def test_results_and_errors_stay_the_same(sandbox, monkeypatch):
-    monkeypatch.syspath_prepend(REPOSITORY)
-    from recipes.quick_interpreter import KNOWN_VERSIONS
-
+def test_results_and_errors_stay_the_same(tmp_path):
     if pytest.importorskip("triton").__version__ not in KNOWN_VERSIONS:
         pytest.skip("this Triton is left alone")
-    roots = [str(REPOSITORY / root) for root in (".", "kernels", "refs", "tests/kernels")]
+    roots = [str(REPOSITORY / root) for root in ("ci", "kernels", "refs", "tests/kernels/support")]
     path = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
-    sandbox.env = {"PYTHONPATH": path, "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
-    process = sandbox.write({"compare.py": SCRIPT}).python("compare.py")
-    stdout, stderr = process.communicate()
-    assert process.returncode == 0, stdout + stderr
+    env = os.environ | {"PYTHONPATH": path, "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+    script = tmp_path / "compare.py"  # Triton reads a kernel's source from its file.
+    script.write_text(SCRIPT)
+    process = subprocess.run([sys.executable, script], env=env, capture_output=True, text=True)
+    assert process.returncode == 0, process.stdout + process.stderr

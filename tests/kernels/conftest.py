@@ -1,16 +1,20 @@
 """Kernel tests run on the GPU when there is one, and otherwise in Triton's interpreter."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+
+from kernlane.testing.quick_interpreter import speed_up_interpreter
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it is imported.
 # Or each worker would start a pool of compilers as large as the machine, for a few tiny graphs.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
+sys.path.insert(0, str(Path(__file__).parent / "support"))
 pytest.register_assert_rewrite("kernel_checks")
 
 
@@ -22,7 +26,4 @@ def pytest_configure(config):
 @pytest.fixture(scope="session", autouse=True)
 def _quicker_interpreter():
     if not torch.cuda.is_available():
-        with pytest.MonkeyPatch.context() as patch:
-            patch.syspath_prepend(Path(__file__).resolve().parents[2])
-            from recipes.quick_interpreter import speed_up_interpreter
         speed_up_interpreter()

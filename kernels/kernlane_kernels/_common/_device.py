@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from . import _launch
+from . import hardware
 
-INTERPRETING = tl.constexpr(_launch.INTERPRETING)
+INTERPRETING = tl.constexpr(hardware.INTERPRETING)
 LOG2_E = tl.constexpr(1.4426950408889634)
 
 

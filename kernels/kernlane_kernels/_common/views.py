@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import torch
 import triton.language as tl
 
-from ._checks import checked_integer
+from .checks import checked_integer
 
 
 @cache

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from .._device import find_chunk, find_slot, narrow, owned_rows, packed_rows
-from ._device import apply_filter, load_filter
+from .._common._device import find_chunk, find_slot, narrow, owned_rows, packed_rows
+from .._common.conv._device import apply_filter, load_filter
 
 STATE_ROWS = tl.constexpr(8)  # a power of two that holds the widest filter's history
 

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from .._device import find_slot, last_accepted, narrow, owned_rows, packed_rows
-from ._device import apply_filter, load_filter
+from .._common._device import find_slot, last_accepted, narrow, owned_rows, packed_rows
+from .._common.conv._device import apply_filter, load_filter
 
 
 # One token gets a variant of its own, with no loop. Other lengths share one.

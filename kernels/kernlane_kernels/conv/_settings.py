@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._launch import INTERPRETING
+from .._common.hardware import INTERPRETING
 
 
 class Tile(NamedTuple):

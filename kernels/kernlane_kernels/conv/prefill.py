@@ -2,14 +2,14 @@
 
 import torch
 
-from .._checks import FLAGS, FLOATS, check_tensor, count_sequences
-from .._compiling import compilable
-from .._data_checks import check_offsets, check_slots
-from .._launch import ceil_div, launch_device
-from .._replay import allocate, launch, replayable
-from .._views import Matrix, SlotTable, Vector
+from .._common.checks import FLAGS, FLOATS, check_tensor, count_sequences
+from .._common.conv.arguments import check_filter, check_indices, checked_pool, uses_silu
+from .._common.data_checks import check_offsets, check_slots
+from .._common.hardware import ceil_div, launch_device
+from .._common.runtime.compiling import compilable
+from .._common.runtime.replay import allocate, launch, replayable
+from .._common.views import Matrix, SlotTable, Vector
 from . import _settings
-from ._arguments import check_filter, check_indices, checked_pool, uses_silu
 from ._kernel_prefill import conv_prefill_kernel
 
 __all__ = ["causal_conv1d_fn"]

@@ -4,14 +4,14 @@ from typing import NamedTuple, Self
 
 import torch
 
-from .._checks import FLOATS, INDICES, check_tensor, checked_integer, count_sequences
-from .._compiling import compilable
-from .._data_checks import check_longest, check_offsets, check_range, check_slots
-from .._launch import ceil_div, launch_device
-from .._replay import allocate, launch, replayable
-from .._views import Matrix, SlotTable, Vector
+from .._common.checks import FLOATS, INDICES, check_tensor, checked_integer, count_sequences
+from .._common.conv.arguments import check_filter, check_indices, checked_pool, uses_silu
+from .._common.data_checks import check_longest, check_offsets, check_range, check_slots
+from .._common.hardware import ceil_div, launch_device
+from .._common.runtime.compiling import compilable
+from .._common.runtime.replay import allocate, launch, replayable
+from .._common.views import Matrix, SlotTable, Vector
 from . import _settings
-from ._arguments import check_filter, check_indices, checked_pool, uses_silu
 from ._kernel_update import conv_update_kernel
 
 __all__ = ["causal_conv1d_update"]

@@ -7,8 +7,8 @@ one below the other, a row takes 8 lanes rather than 32. Stacking and unstacking
 import triton
 import triton.language as tl
 
-from .._device import INTERPRETING
-from ..delta_rule._device import state_ptr
+from .._common._device import INTERPRETING
+from .._common.delta_rule._device import state_ptr
 
 
 @triton.jit

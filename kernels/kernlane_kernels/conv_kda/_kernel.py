@@ -11,9 +11,9 @@ Nothing can race on the convolution's window, which is overwritten in place:
 import triton
 import triton.language as tl
 
-from .._device import INTERPRETING, exp, find_slot, last_accepted, narrow, sigmoid
-from ..conv._device import apply_filter, load_filter
-from ..delta_rule._device import (
+from .._common._device import INTERPRETING, exp, find_slot, last_accepted, narrow, sigmoid
+from .._common.conv._device import apply_filter, load_filter
+from .._common.delta_rule._device import (
     head_ptr,
     inverse_norm,
     load_gate,

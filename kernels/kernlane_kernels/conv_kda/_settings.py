@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import torch
 
-from .._launch import INTERPRETING, architecture, multiprocessors, next_power_of_2
-from ..delta_rule._inputs import Inputs
+from .._common.delta_rule.inputs import Inputs
+from .._common.hardware import INTERPRETING, architecture, multiprocessors, next_power_of_2
 
 
 class Tile(NamedTuple):

@@ -2,16 +2,16 @@
 
 import torch
 
-from .._checks import FLOATS, check_flags, check_pool_rows, check_tensor, check_writable
-from .._compiling import Arguments, compilable
-from .._data_checks import check_longest, check_range, check_slots
-from .._launch import launch_device, next_power_of_2
-from .._replay import allocate, launch, replayable
-from .._views import Matrix, SlotTable, Vector
-from ..conv._arguments import ConvPool, check_filter, checked_pool, uses_silu
-from ..delta_rule._inputs import ACTIVATED, HEAD_SIZES, Inputs, Tokens, checked_inputs
-from ..delta_rule._states import POOL_DTYPES
-from ..delta_rule.recurrent import check_speculation, decode_route, what_to_keep
+from .._common.checks import FLOATS, check_flags, check_pool_rows, check_tensor, check_writable
+from .._common.conv.arguments import ConvPool, check_filter, checked_pool, uses_silu
+from .._common.data_checks import check_longest, check_range, check_slots
+from .._common.delta_rule.decoding import check_speculation, decode_route, what_to_keep
+from .._common.delta_rule.inputs import ACTIVATED, HEAD_SIZES, Inputs, Tokens, checked_inputs
+from .._common.delta_rule.states import POOL_DTYPES
+from .._common.hardware import launch_device, next_power_of_2
+from .._common.runtime.compiling import Arguments, compilable
+from .._common.runtime.replay import allocate, launch, replayable
+from .._common.views import Matrix, SlotTable, Vector
 from ._kernel import conv_kda_kernel
 from ._settings import step_tile
 

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from .._device import dot, find_chunk
-from ._device import head_ptr, sequence_rows
+from .._common._device import dot, find_chunk
+from .._common.delta_rule._device import head_ptr, sequence_rows
 
 # A token's gate is raised to this. Its decay is zero in fp32 either way, and sums of gates stay small.
 LOWEST_GATE = tl.constexpr(-110.0)

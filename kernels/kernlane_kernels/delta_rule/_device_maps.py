@@ -7,7 +7,7 @@ Under slow decay that diagonal is near 1, and 16 bits would round it to 1.
 import triton
 import triton.language as tl
 
-from .._device import dot, narrow
+from .._common._device import dot, narrow
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .._device import dot, narrow
+from .._common._device import dot, narrow
 from ._device_records import READ_OUT, SOLVE, store_field
 
 

@@ -7,7 +7,7 @@ and tokens across, and all right operands are loads that can run ahead.
 import triton
 import triton.language as tl
 
-from .._device import dot, narrow
+from .._common._device import dot, narrow
 from ._device_chunk import chunk_number, load_tile, tile_ptr
 from ._device_records import DECAY, END_FACTOR, KEY_AT_END, READ_OUT, find_record, load_fields
 

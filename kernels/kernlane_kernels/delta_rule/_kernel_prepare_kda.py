@@ -7,8 +7,8 @@ a difference of running sums it cannot lose a small gate behind a huge one.
 import triton
 import triton.language as tl
 
-from .._device import LOG2_E, dot, narrow, sigmoid
-from ._device import inverse_norm, load_gate, log_decay
+from .._common._device import LOG2_E, dot, narrow, sigmoid
+from .._common.delta_rule._device import inverse_norm, load_gate, log_decay
 from ._device_chunk import LOWEST_GATE, load_column, load_tile, locate_chunk, row_products
 from ._device_mixers import store_mixers
 from ._device_records import KEY, KEY_AT_END, QUERY, find_record, store_field

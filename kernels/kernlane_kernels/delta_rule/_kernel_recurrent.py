@@ -6,8 +6,8 @@ Value rows never mix, so programs share nothing, and each may overwrite the tile
 import triton
 import triton.language as tl
 
-from .._device import INTERPRETING, exp, find_slot, last_accepted, narrow, sigmoid
-from ._device import (
+from .._common._device import INTERPRETING, exp, find_slot, last_accepted, narrow, sigmoid
+from .._common.delta_rule._device import (
     head_ptr,
     inverse_norm,
     load_gate,

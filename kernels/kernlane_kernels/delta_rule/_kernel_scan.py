@@ -8,8 +8,8 @@ a segment then starts by applying the maps of those before it.
 import triton
 import triton.language as tl
 
-from .._device import find_slot, narrow
-from ._device import head_ptr, sequence_rows, state_ptr, zero_unused_rows
+from .._common._device import find_slot, narrow
+from .._common.delta_rule._device import head_ptr, sequence_rows, state_ptr, zero_unused_rows
 from ._device_maps import apply_map, store_m_rows
 from ._device_order import longest_first
 from ._device_scan import segment_chunks, walk

@@ -1,15 +1,15 @@
-"""The launches of a prefill. `docs/prefill.md` has the maths."""
+"""The launches of a prefill. `docs/kernels/prefill.md` has the maths."""
 
 import torch
 
-from .._replay import allocate, launch
-from .._views import Vector
-from ._inputs import ACTIVATED, Gate, Inputs, Tokens
+from .._common.delta_rule.inputs import ACTIVATED, Gate, Inputs, Tokens
+from .._common.delta_rule.states import StateRoute
+from .._common.runtime.replay import allocate, launch
+from .._common.views import Vector
 from ._kernel_prepare_gdn import prepare_gdn_kernel
 from ._kernel_prepare_kda import prepare_kda_kernel
 from ._kernel_scan import scan_kernel, summarize_kernel
 from ._settings import PREPARE_OPTIONS, summary_registers
-from ._states import StateRoute
 from ._workspace import Layout, Workspace
 
 

@@ -8,7 +8,7 @@ import math
 
 import torch
 
-from .._compiling import Arguments
+from .._common.runtime.compiling import Arguments
 
 
 def output(call: Arguments) -> torch.Tensor:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from .._launch import INTERPRETING, architecture, multiprocessors, next_power_of_2
+from .._common.hardware import INTERPRETING, architecture, multiprocessors, next_power_of_2
 
 
 class RecurrentTile(NamedTuple):

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import torch
 import triton.language as tl
 
-from .._launch import ceil_div, next_power_of_2
-from .._replay import allocate
-from .._views import constant
-from ._inputs import Inputs
+from .._common.delta_rule.inputs import Inputs
+from .._common.hardware import ceil_div, next_power_of_2
+from .._common.runtime.replay import allocate
+from .._common.views import constant
 from ._settings import chunk_settings, count_segments
 
 MOST_PER_INPUT_BYTE = 1.25

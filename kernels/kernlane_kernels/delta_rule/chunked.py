@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import torch
 
-from .._checks import FLAGS, check_flags, check_tensor
-from .._compiling import compilable
-from .._replay import replayable
+from .._common.checks import FLAGS, check_flags, check_tensor
+from .._common.delta_rule.inputs import ACTIVATED, Gate, Inputs, checked_inputs, checked_lower_bound
+from .._common.delta_rule.states import StateRoute, functional_route, pooled_route
+from .._common.runtime.compiling import compilable
+from .._common.runtime.replay import replayable
 from . import _results
-from ._inputs import ACTIVATED, Gate, Inputs, checked_inputs, checked_lower_bound
 from ._prefill import prefill
-from ._states import StateRoute, functional_route, pooled_route
 
 __all__ = ["chunk_gated_delta_rule", "chunk_kda", "chunk_kda_fwd", "kda_extend"]
 

@@ -1,30 +1,20 @@
 """Token-by-token KDA and Gated DeltaNet, for plain and speculative decoding."""
 
-from typing import Literal
-
 import torch
 
-from .._checks import FLOATS, INDICES, check_flags, check_tensor, check_writable
-from .._compiling import compilable
-from .._data_checks import check_longest, check_range
-from .._launch import ceil_div, next_power_of_2
-from .._replay import allocate, launch, replayable
-from .._views import Vector
+from .._common.checks import FLOATS, check_flags, check_tensor, check_writable
+from .._common.delta_rule.decoding import Keep, check_speculation, decode_route, what_to_keep
+from .._common.delta_rule.inputs import ACTIVATED, Gate, Inputs, Tokens, checked_inputs
+from .._common.delta_rule.states import StateRoute, fresh_states, functional_route
+from .._common.hardware import ceil_div, next_power_of_2
+from .._common.runtime.compiling import compilable
+from .._common.runtime.replay import allocate, launch, replayable
+from .._common.views import Vector
 from . import _results
-from ._inputs import ACTIVATED, Gate, Inputs, Tokens, checked_inputs
 from ._kernel_recurrent import recurrent_kernel
 from ._settings import recurrent_tile
-from ._states import StateRoute, fresh_states, functional_route, pooled_route
 
 __all__ = ["fused_recurrent_gated_delta_rule", "fused_recurrent_kda"]
-
-Keep = Literal[
-    "nothing",
-    "slot",  # the last state, back in the slot that it started from
-    "copy",  # the last state, in a new tensor
-    "table",  # the state after each token, in that token's column of the slot table
-    "history",  # the state after each token, in a new tensor
-]
 
 
 @compilable(_results.kda_decode, writes=("out",), writes_if_returned="initial_state")
@@ -139,52 +129,6 @@ def fused_recurrent_gated_delta_rule(
     keep = what_to_keep(route)
     check_speculation(inputs, route, keep, num_accepted_tokens, validate_data)
     return _launch(inputs, route, keep, num_accepted_tokens, use_qk_l2norm_in_kernel), route.result
-
-
-def decode_route(
-    inputs: Inputs,
-    pool: torch.Tensor | None,
-    indices: torch.Tensor | None,
-    null_block_id: int | None,
-    v_first: bool,
-    validate_data: bool,
-) -> StateRoute:
-    names = ("initial_state", "ssm_state_indices")
-    return pooled_route(
-        inputs,
-        names,
-        pool,
-        indices,
-        null_block_id,
-        v_first=v_first,
-        validate_data=validate_data,
-        allow_table=True,
-    )
-
-
-def what_to_keep(route: StateRoute) -> Keep:
-    if not route.in_place:
-        return "nothing" if route.final is None else "copy"
-    return "table" if route.has_columns else "slot"
-
-
-def check_speculation(
-    inputs: Inputs, route: StateRoute, keep: Keep, accepted: torch.Tensor | None, validate_data: bool
-) -> None:
-    if route.table is None:
-        if accepted is not None:
-            raise ValueError("num_accepted_tokens is given; expected ssm_state_indices to roll back in")
-        return
-    columns = route.table.columns
-    needed = max(inputs.tokens, 1) if keep == "table" and inputs.offsets is None else 1
-    if columns < needed:
-        raise ValueError(f"ssm_state_indices has {columns} columns; expected at least {needed}, one a token")
-    if accepted is not None:
-        check_tensor("num_accepted_tokens", accepted, inputs.device, INDICES, (inputs.requests,))
-        if validate_data:
-            check_range("num_accepted_tokens", accepted, 1, columns)
-    if validate_data and keep == "table" and inputs.offsets is not None:
-        check_longest("cu_seqlens", inputs.offsets, columns, "ssm_state_indices")
 
 
 def _launch(

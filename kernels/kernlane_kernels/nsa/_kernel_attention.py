@@ -7,7 +7,7 @@ did not ask for it, so neighbouring tokens share their loads.
 import triton
 import triton.language as tl
 
-from .._device import LOG2_E, dot, narrow
+from .._common._device import LOG2_E, dot, narrow
 
 
 @triton.jit(do_not_specialize=["tokens", "tiles", "capacity"])

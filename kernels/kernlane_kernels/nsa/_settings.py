@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from .._launch import architecture, multiprocessors
+from .._common.hardware import architecture, multiprocessors
 
 
 class Tile(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import torch
 import triton.language as tl
 
-from .._checks import FLOATS, INDICES, check_tensor, checked_number
-from .._compiling import Arguments, compilable
-from .._data_checks import check_range
-from .._launch import ceil_div, launch_device, next_power_of_2
-from .._replay import allocate, launch, replayable
-from .._views import constant
+from .._common.checks import FLOATS, INDICES, check_tensor, checked_number
+from .._common.data_checks import check_range
+from .._common.hardware import ceil_div, launch_device, next_power_of_2
+from .._common.runtime.compiling import Arguments, compilable
+from .._common.runtime.replay import allocate, launch, replayable
+from .._common.views import constant
 from ._kernel_attention import attention_kernel
 from ._kernel_lists import merge_lists_kernel
 from ._settings import LIST_ENTRIES, attention_tile, merge_settings

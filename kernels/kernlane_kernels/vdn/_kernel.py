@@ -7,7 +7,7 @@ range and split into a high and a low half, and three products stand for one.
 import triton
 import triton.language as tl
 
-from .._device import INTERPRETING, dot
+from .._common._device import INTERPRETING, dot
 
 SIZE = tl.constexpr(128)
 # X is at most 1, and so is a residual that can still converge. This lifts them to the top of fp16's range.

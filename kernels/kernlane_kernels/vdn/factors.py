@@ -4,10 +4,10 @@ import math
 
 import torch
 
-from .._checks import check_tensor
-from .._compiling import compilable
-from .._launch import launch_device, multiprocessors
-from .._replay import allocate, launch, replayable
+from .._common.checks import check_tensor
+from .._common.hardware import launch_device, multiprocessors
+from .._common.runtime.compiling import compilable
+from .._common.runtime.replay import allocate, launch, replayable
 from ._kernel import delta_factors_kernel
 
 __all__ = ["can_use_vdn_delta_factors", "delta_factor_apply", "vdn_delta_factors"]

@@ -11,7 +11,8 @@ from launch_probes import compilations, same_bits, syncs_forbidden
 from odd_tensors import needs_address_space, scattered, untouched
 
 import kernlane_refs
-from kernlane_kernels import _replay, fused_conv_recurrent_kda
+from kernlane_kernels import fused_conv_recurrent_kda
+from kernlane_kernels._common.runtime import replay
 
 
 def tensors(step):
@@ -129,7 +130,7 @@ def test_slots_and_tokens_two_billion_elements_in():
 
 def test_a_repeat_is_replayed_from_its_record(monkeypatch):
     run(make_step([1], [1]))
-    monkeypatch.setattr(_replay, "Recorder", None)
+    monkeypatch.setattr(replay, "Recorder", None)
     step = make_step([1], [2])
     result = run(step)
     monkeypatch.undo()

@@ -18,9 +18,9 @@ from kernel_operators import (
 )
 
 from kernlane import assert_matches
-from kernlane_kernels import _replay
+from kernlane_kernels._common.delta_rule.inputs import checked_inputs
+from kernlane_kernels._common.runtime import replay
 from kernlane_kernels.delta_rule import _workspace
-from kernlane_kernels.delta_rule._inputs import checked_inputs
 
 BACKENDS = [KDA_BOUNDED, KDA_GENERAL]
 ENTRY_POINTS = [KDA_BOUNDED, KDA_EXTEND, KDA_FUNCTIONAL]
@@ -159,7 +159,7 @@ def test_accuracy_against_the_recurrence(operator, inputs, allowed):
 def test_heads_can_take_turns_in_a_smaller_workspace(operator, at_once, monkeypatch):
     call = make_call(operator, [15, 1], heads=2, value_heads=4)
     monkeypatch.setattr(_workspace.Layout, "within_limit", lambda inputs: _workspace.Layout(inputs, at_once))
-    monkeypatch.setattr(_replay, "RECORDS", {})
+    monkeypatch.setattr(replay, "RECORDS", {})
     for _ in range(2):  # the second would be a replay
         assert_right(call)
 

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from kernel_calls import DEVICE, boundaries_of, indices
 
-from kernlane_kernels._views import Vector
+from kernlane_kernels._common.views import Vector
 from kernlane_kernels.delta_rule._device_order import SORTED_TOGETHER, longest_first
 
 GROUP = SORTED_TOGETHER.value

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -99,7 +100,8 @@ def test_the_first_call_of_a_process_updates_the_state_once():
     script = (
         "import test_delta_rule_answers as t; [*map(t.test_one_token_decays_the_state_once, t.DELTA_RULE)]"
     )
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    answers = Path(__file__).parents[1] / "delta_rule"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(answers), *sys.path])}
     process = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
 

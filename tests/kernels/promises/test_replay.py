@@ -9,14 +9,14 @@ from kernel_calls import indices, make_call
 from kernel_checks import assert_right
 from kernel_operators import CONV_UPDATE, KDA_DECODE, KDA_EXTEND, OPERATORS, each
 
-from kernlane_kernels import _replay
+from kernlane_kernels._common.runtime.replay import Record
 
 
 @pytest.fixture
 def replays(monkeypatch):
     """The records that have been replayed during the test."""
-    replayed, replay = [], _replay.Record.replay
-    monkeypatch.setattr(_replay.Record, "replay", lambda *call: replayed.append(call[0]) or replay(*call))
+    replayed, replay = [], Record.replay
+    monkeypatch.setattr(Record, "replay", lambda *call: replayed.append(call[0]) or replay(*call))
     return replayed
 
 

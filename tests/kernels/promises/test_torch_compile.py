@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from vdn_calls import assert_factors_match, make_frames
 
 import kernlane_kernels
-from kernlane_kernels import _compiling
+from kernlane_kernels._common.runtime import compiling
 
 # Both rewrite mutations. Inductor then generates code, which on a CPU takes a C++ compiler and much longer.
 BACKEND = "inductor" if ON_GPU else "aot_eager"
@@ -92,7 +92,7 @@ def assert_op_is_sound(function, arguments, written):
 
     def traced(**arguments):
         with pytest.MonkeyPatch.context() as patch, seen:
-            patch.setattr(_compiling, "is_compiling", lambda: True)
+            patch.setattr(compiling, "is_compiling", lambda: True)
             return function(**arguments)
 
     seen = OpCalls()

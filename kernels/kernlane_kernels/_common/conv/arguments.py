@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from .._checks import FLOATS, INDICES, check_pool_rows, check_tensor, check_writable
+from ..checks import FLOATS, INDICES, check_pool_rows, check_tensor, check_writable
 
 WIDTHS = range(2, 7)
 

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import torch
 import triton.language as tl
 
-from .._checks import FLOATS, check_tensor, checked_number, count_sequences
-from .._data_checks import check_offsets, check_range
-from .._launch import ceil_div, launch_device
-from .._views import Matrix, Vector, constant
+from ..checks import FLOATS, check_tensor, checked_number, count_sequences
+from ..data_checks import check_offsets, check_range
+from ..hardware import ceil_div, launch_device
+from ..views import Matrix, Vector, constant
 
 HEAD_SIZES = range(16, 257)
 

@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 import torch
 import triton.language as tl
 
-from .._checks import FLOATS, INDICES, Shape, check_pool_rows, check_tensor, check_writable
-from .._data_checks import check_slots
-from .._replay import allocate
-from .._views import SlotTable, constant
-from ._inputs import Inputs
+from ..checks import FLOATS, INDICES, Shape, check_pool_rows, check_tensor, check_writable
+from ..data_checks import check_slots
+from ..runtime.replay import allocate
+from ..views import SlotTable, constant
+from .inputs import Inputs
 
 POOL_DTYPES = (torch.float32, torch.bfloat16)  # a state can outgrow fp16
 

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from ._checks import check_no_grad
-from ._written_views import pass_bases, view_at
+from ..checks import check_no_grad
+from .written_views import pass_bases, view_at
 
 P = ParamSpec("P")
 R = TypeVar("R")

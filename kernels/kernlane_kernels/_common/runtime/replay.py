@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 
-from ._launch import INTERPRETING, launching_on
+from ..hardware import INTERPRETING, launching_on
 
 MOST_RECORDS = 2048  # a server meets ever new lengths
 

@@ -1,0 +1,1 @@
+"""The causal convolution's arguments and filter, for every family that convolves."""

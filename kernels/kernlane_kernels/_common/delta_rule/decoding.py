@@ -1,0 +1,64 @@
+"""Which states a decode step keeps, and the room that speculation needs for them."""
+
+from typing import Literal
+
+import torch
+
+from ..checks import INDICES, check_tensor
+from ..data_checks import check_longest, check_range
+from .inputs import Inputs
+from .states import StateRoute, pooled_route
+
+Keep = Literal[
+    "nothing",
+    "slot",  # the last state, back in the slot that it started from
+    "copy",  # the last state, in a new tensor
+    "table",  # the state after each token, in that token's column of the slot table
+    "history",  # the state after each token, in a new tensor
+]
+
+
+def decode_route(
+    inputs: Inputs,
+    pool: torch.Tensor | None,
+    indices: torch.Tensor | None,
+    null_block_id: int | None,
+    v_first: bool,
+    validate_data: bool,
+) -> StateRoute:
+    names = ("initial_state", "ssm_state_indices")
+    return pooled_route(
+        inputs,
+        names,
+        pool,
+        indices,
+        null_block_id,
+        v_first=v_first,
+        validate_data=validate_data,
+        allow_table=True,
+    )
+
+
+def what_to_keep(route: StateRoute) -> Keep:
+    if not route.in_place:
+        return "nothing" if route.final is None else "copy"
+    return "table" if route.has_columns else "slot"
+
+
+def check_speculation(
+    inputs: Inputs, route: StateRoute, keep: Keep, accepted: torch.Tensor | None, validate_data: bool
+) -> None:
+    if route.table is None:
+        if accepted is not None:
+            raise ValueError("num_accepted_tokens is given; expected ssm_state_indices to roll back in")
+        return
+    columns = route.table.columns
+    needed = max(inputs.tokens, 1) if keep == "table" and inputs.offsets is None else 1
+    if columns < needed:
+        raise ValueError(f"ssm_state_indices has {columns} columns; expected at least {needed}, one a token")
+    if accepted is not None:
+        check_tensor("num_accepted_tokens", accepted, inputs.device, INDICES, (inputs.requests,))
+        if validate_data:
+            check_range("num_accepted_tokens", accepted, 1, columns)
+    if validate_data and keep == "table" and inputs.offsets is not None:
+        check_longest("cu_seqlens", inputs.offsets, columns, "ssm_state_indices")
