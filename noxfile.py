@@ -25,11 +25,12 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check format, style and types."""
+    """Check format, style, types and the direction of imports."""
     python = SHARED.cpu_stack(session)
     SHARED.run(session, python, "ruff", "format", "--check")
     SHARED.run(session, python, "ruff", "check", *session.posargs)
     SHARED.run(session, python, "mypy")
+    session.run(Path(python).with_name("lint-imports"), "--no-cache", env={"PYTHONPATH": str(ROOT / "ci")})
 
 
 @nox.session
@@ -43,7 +44,7 @@ def zizmor(session: nox.Session) -> None:
 def lock(session: nox.Session) -> None:
     """Refresh the locks in docker/locks, of all stacks or of those named."""
     session.install("uv")
-    SHARED.run(session, "python", "kernlane.containers.relock", *session.posargs)
+    SHARED.run(session, "python", "kernlane.engines.containers.relock", *session.posargs)
 
 
 @nox.session

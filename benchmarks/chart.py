@@ -9,11 +9,11 @@ from pathlib import Path
 
 import jinja2
 
-from kernlane.benchmark import Benchmark, BenchmarkRow
-from kernlane.errors import UsageError
-from kernlane.files import TEXT_STAMP, DamagedFileError, read_record, write_text
+from kernlane.model.timings import Benchmark, BenchmarkRow
 from kernlane.report.shorten import shown
-from kernlane.text import one_line
+from kernlane.util.errors import UsageError
+from kernlane.util.stamped_files import TEXT_STAMP, DamagedFileError, read_record, write_text
+from kernlane.util.text import one_line
 
 # The chart has a background of its own, since not every browser tells an image the page's theme.
 _TEMPLATE = """\

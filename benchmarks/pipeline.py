@@ -13,15 +13,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from kernlane.junit import write_junit
-from kernlane.machine import Machine
-from kernlane.manifest import Kind, Manifest, Selection
-from kernlane.plan import Case, Plan
-from kernlane.results import Result, State
-from kernlane.runfolder import RunFolder
-from kernlane.schema import plain
-from kernlane.source import Source
-from kernlane.targets import load_table
+from kernlane.config.request import Kind, Selection
+from kernlane.config.targets import load_table
+from kernlane.evidence.junit import write_junit
+from kernlane.evidence.runfolder import RunFolder
+from kernlane.model.hardware import Machine
+from kernlane.model.manifest import Manifest
+from kernlane.model.plan import Case, Plan
+from kernlane.model.results import Result, State
+from kernlane.source.snapshot import Source
+from kernlane.util.typed_data import plain
 
 KERNLANE = ["-m", "kernlane"]
 SUITE = "tests/kernels"

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from kernlane.files import STAMP, write_text
+from kernlane.util.stamped_files import STAMP, write_text
 
 from .measure import Failure, Result, Timings
 

@@ -5,7 +5,7 @@ The public interface is the command line and the two names below. Importing it n
 
 from typing import TYPE_CHECKING
 
-from kernlane.registration import register_cuda_ci
+from kernlane.contract.registration import register_cuda_ci
 
 if TYPE_CHECKING:
     from kernlane.testing.compare import assert_matches

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import nox
 
-from kernlane.errors import UsageError
-from kernlane.installation import IMPORT_ROOT, dependencies
-from kernlane.schema import read_toml
-from kernlane.settings import Project, load_project
+from kernlane.config.settings import Project, load_project
+from kernlane.util.errors import UsageError
+from kernlane.util.installation import IMPORT_ROOT, dependencies
+from kernlane.util.typed_data import read_toml
 
 __all__ = ["add_sessions"]
 

@@ -1,7 +1,7 @@
 import pytest
-from sandbox import Sandbox
 
 from kernlane.cli import main
+from pipeline.support.sandbox import Sandbox
 
 
 @pytest.fixture

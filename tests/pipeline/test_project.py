@@ -14,12 +14,12 @@ from types import SimpleNamespace
 
 import pytest
 from packaging.requirements import Requirement
-from sandbox import H100, REPOSITORY, fake_gpus
 
-from kernlane.installation import dependencies
+from kernlane.config.settings import load_project
+from kernlane.config.targets import load_table
 from kernlane.sessions import Environments
-from kernlane.settings import load_project
-from kernlane.targets import load_table
+from kernlane.util.installation import dependencies
+from pipeline.support.sandbox import H100, REPOSITORY, fake_gpus
 
 PIPELINE = REPOSITORY / "ci" / "kernlane"
 GPU_STACK = {"torch", "triton", "numpy"}
@@ -71,7 +71,9 @@ def test_the_plugin_needs_neither_the_gpu_stack_nor_the_hosts_libraries(sandbox)
     assert not modules_loaded_by(sandbox, "kernlane.testing.plugin") & (GPU_STACK | host_libraries)
 
 
-@pytest.mark.parametrize(("package", "module"), [("junitparser", "junit.py"), ("pynvml", "nvml.py")])
+@pytest.mark.parametrize(
+    ("package", "module"), [("junitparser", "evidence/junit.py"), ("pynvml", "preflight/nvml.py")]
+)
 def test_one_module_calls_each_outside_library(package, module):
     assert importers(PIPELINE, {package}) == {module}
 
@@ -195,7 +197,9 @@ def test_an_install_adopts_and_runs_another_repository(kind, wheel, sdist, check
         link_with_dependencies(["nox", "pip"], site)
         assert call(checkout, "-m", "nox", "-s", "matrix", venv=venv) == 1
         assert json.loads((checkout.root / "results/matrix.json").read_text())["tests"].keys() == tests.keys()
-        declared = "import sys; sys.path.insert(0, '.nox/kernlane'); from kernlane.installation import *; "
+        declared = (
+            "import sys; sys.path.insert(0, '.nox/kernlane'); from kernlane.util.installation import *; "
+        )
         assert (
             call(checkout, "-c", f"{declared}assert {{*dependencies()}} == {set(dependencies())}", venv=venv)
             == 0

@@ -10,10 +10,10 @@ from string import Template
 
 from kernlane.adopt.origin import choose_origin, is_local
 from kernlane.adopt.pyproject import REQUIREMENTS_FILE, Pyproject
-from kernlane.errors import UsageError
-from kernlane.git import git_or_nothing
-from kernlane.installation import shipped
-from kernlane.settings import Project
+from kernlane.config.settings import Project
+from kernlane.util.errors import UsageError
+from kernlane.util.git import git_or_nothing
+from kernlane.util.installation import shipped
 
 _IGNORED = ("/.nox/", "/.noxw/", "/results/")
 

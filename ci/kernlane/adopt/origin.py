@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from kernlane.errors import UsageError
-from kernlane.installation import installed_from, without_credentials
+from kernlane.util.errors import UsageError
+from kernlane.util.installation import installed_from, without_credentials
 
 _FORMS = "git+https://HOST/PATH@COMMIT, or the URL or path of a wheel"
 

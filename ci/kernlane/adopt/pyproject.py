@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernlane.errors import UsageError
-from kernlane.schema import read_toml
+from kernlane.util.errors import UsageError
+from kernlane.util.typed_data import read_toml
 
 REQUIREMENTS_FILE = "requirements-kernlane.txt"
 _REQUIREMENTS_HEADER = """\

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from kernlane import sanitizer
-from kernlane.engines import ENGINES
-from kernlane.errors import UsageError, suggest
-from kernlane.request import Options
-from kernlane.settings import MAX_SECONDS
+from kernlane.config.request import Options
+from kernlane.config.settings import MAX_SECONDS
+from kernlane.contract import sanitizer
+from kernlane.engines.choose import ENGINES
+from kernlane.util.errors import UsageError, suggest
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,6 +57,11 @@ def options_of(arguments: argparse.Namespace, **more: object) -> Options:
     known = {key: value for key, value in given.items() if key in Options.__annotations__}
     values = {key: tuple(value) if isinstance(value, list) else value for key, value in known.items()}
     return Options(**values | more)  # type: ignore[arg-type]
+
+
+def parse_run(words: Sequence[str]) -> Options:
+    """The options of `kernlane run WORDS`."""
+    return options_of(parse_arguments(["run", *words]))
 
 
 def salvage_arguments(words: Sequence[str]) -> argparse.Namespace:

@@ -9,33 +9,33 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernlane.adopt import adopt
-from kernlane.arguments import options_of, parse_arguments, salvage_arguments
-from kernlane.containers.recipe import read_recipe
-from kernlane.containers.supply import Supply
-from kernlane.doctor import diagnose
-from kernlane.engines import require_runtime
-from kernlane.errors import CannotRunError, UsageError
-from kernlane.files import check_out_folder
-from kernlane.fleet import postings
-from kernlane.github.jobs import EVERYTHING, list_jobs, outputs
-from kernlane.github.publish import publish
-from kernlane.github.runner import guarded_log, set_outputs
+from kernlane.cli.arguments import options_of, parse_arguments, parse_run, salvage_arguments
+from kernlane.config.request import machine_request, make_request
+from kernlane.config.settings import load_project
+from kernlane.config.targets import Stack, Target
+from kernlane.engines.choose import require_runtime
+from kernlane.engines.containers.image_inputs import read_recipe
+from kernlane.engines.containers.images import Supply
 from kernlane.history import write_durations
-from kernlane.machine import dotted
-from kernlane.matrix import Matrix, Verdict
-from kernlane.merge import merge
-from kernlane.preflight import Level
-from kernlane.replay.bisect import bisect
-from kernlane.replay.record import find_record
-from kernlane.replay.repro import open_shell, repro
+from kernlane.model.hardware import dotted
+from kernlane.model.matrix import Matrix, Verdict
+from kernlane.preflight.checks import diagnose
+from kernlane.preflight.hardware_checks import Level
+from kernlane.report.merge import merge
 from kernlane.report.summary import Cell, Table, summarise
 from kernlane.report.terminal import print_summary, print_table
-from kernlane.request import machine_request, make_request
-from kernlane.run import cancel_on_signals, hide_older_report, hide_older_run, run
-from kernlane.settings import load_project
-from kernlane.slurm import Submission
-from kernlane.targets import Stack, Target
-from kernlane.text import one_line, say
+from kernlane.repro.bisect import bisect
+from kernlane.repro.record import find_record
+from kernlane.repro.repro import open_shell, repro
+from kernlane.run.run import cancel_on_signals, hide_older_report, hide_older_run, run
+from kernlane.schedulers.fleet import postings
+from kernlane.schedulers.github.jobs import EVERYTHING, list_jobs, outputs
+from kernlane.schedulers.github.publish import publish
+from kernlane.schedulers.github.runner import guarded_log, set_outputs
+from kernlane.schedulers.slurm import Submission
+from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.stamped_files import check_out_folder
+from kernlane.util.text import one_line, say
 
 _USAGE_EXIT_CODE = 2
 
@@ -196,7 +196,7 @@ def _fleet(arguments: Namespace) -> int:
 def _slurm(arguments: Namespace) -> int:
     chosen = postings(load_project(Path.cwd()), _split(arguments.targets))
     chosen = [replace(posting, shards=arguments.shards or posting.shards) for posting in chosen]
-    submission = Submission(arguments.out, arguments.history, arguments.passed_on)
+    submission = Submission(arguments.out, arguments.history, arguments.passed_on, parse_run)
     return submission.submit(chosen, wait=arguments.wait)
 
 

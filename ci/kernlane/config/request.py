@@ -4,16 +4,33 @@ import glob
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 
-from kernlane.errors import UsageError
-from kernlane.files import check_out_folder, resolved
-from kernlane.manifest import Kind, Selection
-from kernlane.settings import Project, load_project
-from kernlane.targets import Target
+from kernlane.config.settings import Project, load_project
+from kernlane.config.targets import Target
+from kernlane.util.errors import UsageError
+from kernlane.util.stamped_files import check_out_folder, resolved
 
 # With these, pytest runs no test, or waits for a person.
 _NOT_FOR_A_RUN = {"-h", "--help", "-V", "--version", "--markers", "--pdb", "--trace"}
+
+
+class Kind(StrEnum):
+    GPU = "gpu"
+    CPU = "cpu"
+    COMPILE = "compile"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The arguments that decide which tests run, and on which inputs. Paths are from the project's root."""
+
+    paths: tuple[str, ...]
+    scripts: tuple[str, ...]
+    pytest_args: tuple[str, ...]
+    stage: str | None
+    seed: int
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernlane.errors import UsageError, suggest
-from kernlane.schema import parse, read_toml
-from kernlane.targets import Rows, TargetTable, load_table
+from kernlane.config.targets import Rows, TargetTable, load_table
+from kernlane.util.errors import UsageError, suggest
+from kernlane.util.typed_data import parse, read_toml
 
 MAX_SECONDS = 1_000_000
 # Where there is no pyproject.toml, the nearest of these marks the root.

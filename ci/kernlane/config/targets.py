@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from kernlane.errors import UsageError, suggest
-from kernlane.schema import parse, read_toml
+from kernlane.util.errors import UsageError, suggest
+from kernlane.util.installation import docker_folder
+from kernlane.util.typed_data import parse, read_toml
 
 Rows = dict[str, dict[str, Any]]
 
@@ -98,9 +98,3 @@ def load_table(targets: Rows | None = None, stacks: Rows | None = None, where: s
 
 def _overlay(base: Rows, changes: Rows) -> Rows:
     return base | {name.lower(): base.get(name.lower(), {}) | row for name, row in changes.items()}
-
-
-def docker_folder() -> Path:
-    package = Path(__file__).resolve().parent
-    installed = package / "docker"
-    return installed if installed.is_dir() else package.parents[1] / "docker"

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernlane.machine import GIB, Gpu, Machine
-from kernlane.plan import Case
+from kernlane.model.hardware import GIB, Gpu, Machine
+from kernlane.model.plan import Case
 
 # What every worker may hold on the card without asking: its CUDA context and a small test's tensors.
 WORKER_BYTES = GIB

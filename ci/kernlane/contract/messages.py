@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernlane.machine import Gpu
-from kernlane.plan import Case
-from kernlane.registration import Runner
-from kernlane.results import Result
-from kernlane.schema import parse, plain
-from kernlane.targets import Target
+from kernlane.config.targets import Target
+from kernlane.contract.registration import Runner
+from kernlane.model.hardware import Gpu
+from kernlane.model.plan import Case
+from kernlane.model.results import Result
+from kernlane.util.typed_data import parse, plain
 
 JOB_FILE = "job.json"
 EVENTS_FILE = "events.jsonl"

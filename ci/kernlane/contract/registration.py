@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.errors import UsageError, suggest
-from kernlane.schema import parse
-from kernlane.text import counted
+from kernlane.util.errors import UsageError, suggest
+from kernlane.util.text import counted
+from kernlane.util.typed_data import parse
 
 
 def register_cuda_ci(

@@ -1,21 +1,12 @@
 """Where the test side runs. An engine starts a command, and can stop all that the command started."""
 
-import os
-import shutil
-import site
-import subprocess
-import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from kernlane.errors import CannotRunError
-from kernlane.git import unbound_environment
-from kernlane.machine import Gpu
-from kernlane.manifest import Image
-
-PACKAGE = Path(__file__).resolve().parent
+from kernlane.model.hardware import Gpu
+from kernlane.model.manifest import Image
 
 
 @dataclass(frozen=True)
@@ -50,61 +41,3 @@ class Engine(Protocol):
 
     def shell(self, command: Command) -> int:
         """Give the user a shell where the command would run, and return its exit code."""
-
-
-def inherited_python_path() -> tuple[Path, ...]:
-    return tuple(
-        Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
-    )
-
-
-@dataclass(frozen=True)
-class HostEngine:
-    """Runs on this machine, with this Python and the packages it has."""
-
-    python_path: tuple[Path, ...] = field(default_factory=inherited_python_path)
-    name = "host"
-    image = None
-
-    def start(self, command: Command) -> Process:
-        if command.prefix and shutil.which(command.prefix[0]) is None:
-            raise CannotRunError(f"{command.prefix[0]} is not on PATH; install it, or add its folder to PATH")
-        warden = [sys.executable, "-P", "-m", "kernlane.warden"]
-        with command.log.open("ab") as log:
-            process = subprocess.Popen(
-                [*warden, *command.prefix, sys.executable, *command.arguments],
-                cwd=command.root,
-                env=self._env(command),
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C is for the host to act on.
-            )
-        return _Warden(process)
-
-    def shell(self, command: Command) -> int:
-        env = self._env(command)
-        env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-        return subprocess.call([os.environ.get("SHELL") or "sh"], cwd=command.root, env=env)
-
-    def _env(self, command: Command) -> dict[str, str]:
-        # The test side must be this very kernlane. An installed one is found anyway, and naming its folder
-        # would put every package in it ahead of the standard library.
-        own = [] if str(PACKAGE.parent) in site.getsitepackages() else [PACKAGE.parent]
-        return {
-            **unbound_environment(),
-            **command.env,
-            "PYTHONPATH": os.pathsep.join(map(str, [*self.python_path, *own])),
-            "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in command.gpus),
-        }
-
-
-@dataclass(frozen=True)
-class _Warden:
-    process: "subprocess.Popen[bytes]"
-
-    def poll(self) -> int | None:
-        return self.process.poll()
-
-    def stop(self) -> None:
-        self.process.communicate()  # This closes its standard input.

@@ -3,17 +3,17 @@
 import shutil
 import threading
 
-from kernlane.containers.apptainer import Apptainer
-from kernlane.containers.engine import ContainerEngine
-from kernlane.containers.oci import Docker, Podman
-from kernlane.containers.recipe import read_recipe
-from kernlane.containers.runtime import Runtime
-from kernlane.containers.supply import Supply
-from kernlane.engine import Engine, HostEngine
-from kernlane.errors import CannotRunError
-from kernlane.manifest import Kind
-from kernlane.programs import require
-from kernlane.request import Request
+from kernlane.config.request import Kind, Request
+from kernlane.engines.base import Engine
+from kernlane.engines.containers.apptainer import Apptainer
+from kernlane.engines.containers.docker_podman import Docker, Podman
+from kernlane.engines.containers.engine import ContainerEngine
+from kernlane.engines.containers.image_inputs import read_recipe
+from kernlane.engines.containers.images import Supply
+from kernlane.engines.containers.runtime import Runtime
+from kernlane.engines.host import HostEngine
+from kernlane.util.errors import CannotRunError
+from kernlane.util.subprocesses import require
 
 RUNTIMES: dict[str, Runtime] = {"docker": Docker(), "podman": Podman(), "apptainer": Apptainer()}
 ENGINES = ("auto", *RUNTIMES, "host")

@@ -1,6 +1,6 @@
 """Run a command, and leave none of its descendants behind: what `--init` does for a container.
 
-Usage: python -m kernlane.warden COMMAND...
+Usage: python -m kernlane.engines.reaper COMMAND...
 
 The command is stopped when our standard input closes, which also happens if the host is killed outright.
 """
@@ -13,7 +13,7 @@ import time
 
 import psutil
 
-from kernlane.tether import run_tethered
+from kernlane.engines.tether import run_tethered
 
 _PR_SET_CHILD_SUBREAPER = 36
 # A process stuck in the GPU driver may ignore even SIGKILL.

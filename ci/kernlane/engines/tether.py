@@ -1,6 +1,6 @@
 """Run a command until it ends or our standard input closes, as it does if the host is killed outright.
 
-Usage: python -m kernlane.tether LOG COMMAND...
+Usage: python -m kernlane.engines.tether LOG COMMAND...
 
 This is a container's main process, so when it ends, the container and all in it end too.
 """

@@ -11,11 +11,11 @@ from xml.etree.ElementTree import Element
 
 import junitparser
 
-from kernlane.errors import UsageError
-from kernlane.files import FORMAT, DamagedFileError, check_format, write_text
-from kernlane.results import Result, State
-from kernlane.schema import parse, plain
-from kernlane.text import first_line, printable
+from kernlane.model.results import Result, State
+from kernlane.util.errors import UsageError
+from kernlane.util.stamped_files import FORMAT, DamagedFileError, check_format, write_text
+from kernlane.util.text import first_line, printable
+from kernlane.util.typed_data import parse, plain
 
 # JUnit has no place for a node id or for most of our states, so a shard's file has the result here.
 _RESULT_PROPERTY = "kernlane"

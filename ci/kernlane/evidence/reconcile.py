@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kernlane.benchmark import Benchmark
-from kernlane.manifest import Kind, Manifest, Unplanned
-from kernlane.matrix import Column, Load, Matrix
-from kernlane.plan import Plan
-from kernlane.results import Result, State, worst_by_id
-from kernlane.source import Source
+from kernlane.config.request import Kind
+from kernlane.model.manifest import Manifest, Unplanned
+from kernlane.model.matrix import Column, Load, Matrix
+from kernlane.model.plan import Plan
+from kernlane.model.results import Result, State, worst_by_id
+from kernlane.model.timings import Benchmark
+from kernlane.source.snapshot import Source
 
 
 @dataclass(frozen=True)

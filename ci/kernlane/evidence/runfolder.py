@@ -19,9 +19,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernlane import benchmark
-from kernlane.errors import UsageError
-from kernlane.files import (
+from kernlane.evidence.junit import read_junit
+from kernlane.evidence.reconcile import Evidence, ShardReport
+from kernlane.model.manifest import Manifest, Unplanned
+from kernlane.model.plan import Plan
+from kernlane.model.results import Result, State, worst_by_id
+from kernlane.model.timings import FILE_NAME, Benchmark
+from kernlane.util.errors import UsageError
+from kernlane.util.jsonl import Journal
+from kernlane.util.stamped_files import (
     DamagedFileError,
     check_format,
     has_our_name,
@@ -31,13 +37,7 @@ from kernlane.files import (
     resolved,
     write_record,
 )
-from kernlane.journal import Journal
-from kernlane.junit import read_junit
-from kernlane.manifest import Manifest, Unplanned
-from kernlane.plan import Plan
-from kernlane.reconcile import Evidence, ShardReport
-from kernlane.results import Result, State, worst_by_id
-from kernlane.schema import parse, plain
+from kernlane.util.typed_data import parse, plain
 
 _SHARDS = "shard-*-of-*"
 _UNPLANNED = "unplanned-*.json"
@@ -166,7 +166,7 @@ def gather(inputs: Iterable[Path], report_folder: Path) -> Evidence:
     timings: dict[Path, None] = {}
     problems = []
     for folder in inputs:
-        if folder.name == benchmark.FILE_NAME:
+        if folder.name == FILE_NAME:
             timings[resolved(folder.parent) / folder.name] = None
             continue
         if is_ours(folder):
@@ -174,7 +174,7 @@ def gather(inputs: Iterable[Path], report_folder: Path) -> Evidence:
         if folder.is_file():
             raise UsageError(f"{folder} is a file; name a run folder, or for JUnit XML write LABEL={folder}")
         folder = resolved(folder)
-        timed = sorted(folder.rglob(benchmark.FILE_NAME))
+        timed = sorted(folder.rglob(FILE_NAME))
         found = list(filter(_is_shard, [folder, *sorted(folder.rglob(_SHARDS))]))
         stopped = sorted(folder.rglob(_UNPLANNED))
         if not (found or stopped or timed):
@@ -193,8 +193,8 @@ def read_evidence(
         try:
             if isinstance(source, ShardFolder):
                 reports.append(source.read(report_folder))
-            elif source.name == benchmark.FILE_NAME:
-                benchmarks.append(read_record(source, benchmark.Benchmark))
+            elif source.name == FILE_NAME:
+                benchmarks.append(read_record(source, Benchmark))
             else:
                 unplanned.append(read_record(source, Unplanned))
         except DamagedFileError as error:

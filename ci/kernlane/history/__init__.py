@@ -5,12 +5,12 @@ import itertools
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane.changes import Change, Trend
-from kernlane.files import write_record
 from kernlane.history.entries import BenchmarkEntry, ColumnEntry, benchmark_entry, column_entry
 from kernlane.history.store import Store
 from kernlane.history.trends import benchmark_changes, column_changes
-from kernlane.matrix import Matrix, Measurements, StoredCell
+from kernlane.model.matrix import Matrix, Measurements, StoredCell
+from kernlane.model.trends import Change, Trend
+from kernlane.util.stamped_files import write_record
 
 
 def with_history(matrix: Matrix, folder: Path, *, fail_slower: bool) -> Matrix:

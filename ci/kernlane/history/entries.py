@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernlane.benchmark import Benchmark, Timing
-from kernlane.matrix import Column, StoredCell
-from kernlane.results import State
-from kernlane.schema import plain
+from kernlane.model.matrix import Column, StoredCell
+from kernlane.model.results import State
+from kernlane.model.timings import Benchmark, Timing
+from kernlane.util.typed_data import plain
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from kernlane.files import DamagedFileError, read_record, write_record
 from kernlane.history.entries import ColumnEntry, Entry, digest
+from kernlane.util.stamped_files import DamagedFileError, read_record, write_record
 
 E = TypeVar("E", bound=Entry)
 

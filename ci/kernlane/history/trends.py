@@ -5,11 +5,11 @@ import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernlane.benchmark import Timing
-from kernlane.changes import Change, Trend
 from kernlane.history.entries import BenchmarkEntry, ColumnEntry
-from kernlane.results import COLLECTION, SUITE, TEST_PROCESS, State, holders
-from kernlane.text import counted
+from kernlane.model.results import COLLECTION, SUITE, TEST_PROCESS, State, holders
+from kernlane.model.timings import Timing
+from kernlane.model.trends import Change, Trend
+from kernlane.util.text import counted
 
 _WINDOW = 14  # runs
 _REACH = 100  # runs, in search of a last pass

@@ -1,28 +1,11 @@
 """What is recorded about a shard before its first test starts."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
-from kernlane.machine import Machine
-from kernlane.source import Source
-from kernlane.targets import Target
-
-
-class Kind(StrEnum):
-    GPU = "gpu"
-    CPU = "cpu"
-    COMPILE = "compile"
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The arguments that decide which tests run, and on which inputs. Paths are from the project's root."""
-
-    paths: tuple[str, ...]
-    scripts: tuple[str, ...]
-    pytest_args: tuple[str, ...]
-    stage: str | None
-    seed: int
+from kernlane.config.request import Kind, Selection
+from kernlane.config.targets import Target
+from kernlane.model.hardware import Machine
+from kernlane.source.snapshot import Source
 
 
 @dataclass(frozen=True)

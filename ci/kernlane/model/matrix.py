@@ -9,13 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernlane.benchmark import Benchmark
-from kernlane.changes import Change
-from kernlane.files import STAMP, read_record
-from kernlane.manifest import Kind, Manifest
-from kernlane.plan import Measurement
-from kernlane.results import Result, State, holders
-from kernlane.schema import plain
+from kernlane.config.request import Kind
+from kernlane.model.manifest import Manifest
+from kernlane.model.plan import Measurement
+from kernlane.model.results import Result, State, holders
+from kernlane.model.timings import Benchmark
+from kernlane.model.trends import Change
+from kernlane.util.stamped_files import STAMP, read_record
+from kernlane.util.typed_data import plain
 
 
 class Verdict(StrEnum):

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kernlane.results import Result
+from kernlane.model.results import Result
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernlane.claims import is_claimed
-from kernlane.containers.runtime import Runtime
-from kernlane.engines import choose_runtime
-from kernlane.errors import CannotRunError
-from kernlane.machine import GIB, Gpu, Health, Machine
-from kernlane.manifest import Kind
-from kernlane.nvml import read_health, read_machine
-from kernlane.preflight import Finding, Level, cards_of, check_machine, examine_hardware
-from kernlane.request import Request
-from kernlane.text import counted, say
+from kernlane.config.request import Kind, Request
+from kernlane.engines.choose import choose_runtime
+from kernlane.engines.containers.runtime import Runtime
+from kernlane.model.hardware import GIB, Gpu, Health, Machine
+from kernlane.preflight.gpu_locks import is_claimed
+from kernlane.preflight.hardware_checks import Finding, Level, cards_of, check_machine, examine_hardware
+from kernlane.preflight.nvml import read_health, read_machine
+from kernlane.util.errors import CannotRunError
+from kernlane.util.text import counted, say
 
 # The driver itself keeps up to a gigabyte of a large card.
 _IDLE_BYTES = 2 * GIB

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernlane.machine import Gpu
-from kernlane.text import counted, say
+from kernlane.model.hardware import Gpu
+from kernlane.util.text import counted, say
 
 _RETRY_SECONDS = 0.5
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from kernlane.errors import CannotRunError
-from kernlane.machine import Gpu, Machine, dotted
-from kernlane.protocol import Environment
-from kernlane.targets import Target, TargetTable
+from kernlane.config.targets import Target, TargetTable
+from kernlane.contract.messages import Environment
+from kernlane.model.hardware import Gpu, Machine, dotted
+from kernlane.util.errors import CannotRunError
 
 
 class Level(StrEnum):

@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml
 
-from kernlane.machine import Gpu, Health, Machine
+from kernlane.model.hardware import Gpu, Health, Machine
 
 
 def read_machine(*, with_gpus: bool) -> Machine:

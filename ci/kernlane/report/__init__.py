@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernlane.files import write_text
-from kernlane.junit import write_junit
-from kernlane.matrix import Matrix, render_json
+from kernlane.evidence.junit import write_junit
+from kernlane.model.matrix import Matrix, render_json
+from kernlane.model.results import Result, State
 from kernlane.report.html import render_html
 from kernlane.report.markdown import render_markdown
 from kernlane.report.summary import summarise
-from kernlane.results import Result, State
+from kernlane.util.stamped_files import write_text
 
 
 def write_report(matrix: Matrix, folder: Path) -> None:

@@ -11,15 +11,15 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from kernlane.benchmark import BenchmarkRow
-from kernlane.changes import Trend
-from kernlane.files import TEXT_STAMP
-from kernlane.manifest import Kind
-from kernlane.matrix import Column, Matrix, count_states
+from kernlane.config.request import Kind
+from kernlane.model.matrix import Column, Matrix, count_states
+from kernlane.model.results import State
+from kernlane.model.timings import BenchmarkRow
+from kernlane.model.trends import Trend
 from kernlane.report.page_data import pack
 from kernlane.report.shorten import shown
 from kernlane.report.summary import Summary, facts
-from kernlane.results import State
+from kernlane.util.stamped_files import TEXT_STAMP
 
 _TEXT_LIMIT = 2000
 _UTC_TIME = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d):\d\d\+00:00")

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from kernlane.files import TEXT_STAMP
 from kernlane.report.shorten import shown
 from kernlane.report.summary import Cell, Entry, Section, Summary, Table
-from kernlane.text import clip, counted, one_line, printable
+from kernlane.util.stamped_files import TEXT_STAMP
+from kernlane.util.text import clip, counted, one_line, printable
 
 # GitHub drops a summary over 1 MiB. These bytes add up to less, with room for the verdict and the last note.
 _PROBLEM_BYTES, _TABLE_BYTES, _SECTION_BYTES = 100_000, 450_000, 450_000

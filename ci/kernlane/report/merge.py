@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane import sanitizer
-from kernlane.errors import UsageError, suggest
-from kernlane.files import check_out_folder, resolved
-from kernlane.foreign import LabelledFile, import_junit, labelled_files
+from kernlane.config.settings import load_project
+from kernlane.contract import sanitizer
+from kernlane.evidence.imported_junit import LabelledFile, import_junit, labelled_files
+from kernlane.evidence.reconcile import Evidence, reconcile
+from kernlane.evidence.runfolder import gather
 from kernlane.history import with_history
-from kernlane.matrix import Matrix
-from kernlane.reconcile import Evidence, reconcile
+from kernlane.model.matrix import Matrix
 from kernlane.report import write_report
-from kernlane.runfolder import gather
-from kernlane.settings import load_project
+from kernlane.util.errors import UsageError, suggest
+from kernlane.util.stamped_files import check_out_folder, resolved
 
 
 @contextlib.contextmanager

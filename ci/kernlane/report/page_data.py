@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
-from kernlane.changes import Change
-from kernlane.matrix import Matrix
+from kernlane.model.matrix import Matrix
+from kernlane.model.results import CompiledKernel, Result, State
+from kernlane.model.trends import Change
 from kernlane.report.shorten import NAME_LIMIT, ends, shown
-from kernlane.results import CompiledKernel, Result, State
-from kernlane.text import EXCERPT_LIMIT, first_line, one_line, printable
+from kernlane.util.text import EXCERPT_LIMIT, first_line, one_line, printable
 
 _MAX_KERNELS = 200
 # Bytes of details. Past the first mark a cell keeps only its log, command and first line, past the

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import rich.progress
 from rich.text import Text
 
+from kernlane.model.results import Result, State
 from kernlane.report.terminal import make_console, style_of
-from kernlane.results import Result, State
-from kernlane.text import counted, first_line, one_line
+from kernlane.util.text import counted, first_line, one_line
 
 _SECONDS_BETWEEN_LINES = 15
 

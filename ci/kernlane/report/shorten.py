@@ -1,6 +1,6 @@
 """Text of any length, cut to fit a report."""
 
-from kernlane.text import one_line
+from kernlane.util.text import one_line
 
 NAME_LIMIT = 400
 

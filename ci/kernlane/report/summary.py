@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from kernlane.changes import Trend
-from kernlane.machine import GIB
-from kernlane.manifest import Kind, Manifest
-from kernlane.matrix import Column, Matrix, Verdict, count_states
-from kernlane.results import CompiledKernel, Result, State, file_of
-from kernlane.text import counted, first_line
+from kernlane.config.request import Kind
+from kernlane.model.hardware import GIB
+from kernlane.model.manifest import Manifest
+from kernlane.model.matrix import Column, Matrix, Verdict, count_states
+from kernlane.model.results import CompiledKernel, Result, State, file_of
+from kernlane.model.trends import Trend
+from kernlane.util.text import counted, first_line
 
 _MAX_ENTRIES = 30
 _MAX_FILES = 200

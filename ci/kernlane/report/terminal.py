@@ -9,10 +9,10 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from kernlane.matrix import Verdict
+from kernlane.model.matrix import Verdict
+from kernlane.model.results import State
 from kernlane.report.summary import Entry, Summary, Table
-from kernlane.results import State
-from kernlane.text import one_line, printable
+from kernlane.util.text import one_line, printable
 
 _DETAIL_LINES = 24
 _VERDICT_STYLES = {Verdict.GREEN: "bold green", Verdict.RED: "bold red", Verdict.INCOMPLETE: "bold yellow"}

@@ -4,16 +4,18 @@ import sys
 import threading
 from pathlib import Path
 
-from kernlane.engine import PACKAGE, Engine, inherited_python_path
-from kernlane.errors import CannotRunError, UsageError
-from kernlane.git import bisect_run, find_commit, git, git_or_nothing, is_shallow
-from kernlane.replay.bisect_step import Step, judge_commit
-from kernlane.replay.differences import compare_runs
-from kernlane.replay.gaps import source_gaps
-from kernlane.replay.record import Record, find_record
-from kernlane.replay.rerun import recorded_engine
-from kernlane.replay.tree import Tree, restored
-from kernlane.text import one_line
+from kernlane.engines.base import Engine
+from kernlane.engines.host import inherited_python_path
+from kernlane.repro.bisect_step import Step, judge_commit
+from kernlane.repro.differences import compare_runs
+from kernlane.repro.gaps import source_gaps
+from kernlane.repro.record import Record, find_record
+from kernlane.repro.rerun import recorded_engine
+from kernlane.repro.tree import Tree, restored
+from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.git import bisect_run, find_commit, git, git_or_nothing, is_shallow
+from kernlane.util.installation import IMPORT_ROOT
+from kernlane.util.text import one_line
 
 
 def bisect(record: Record, checkout: Path, good: str, engine: str, cancelled: threading.Event) -> str:
@@ -87,9 +89,9 @@ def _try_ends(
 
 def _search(record: Record, tree: Tree, engine: Engine, good: str, cancelled: threading.Event) -> str:
     git(tree.top, "bisect", "start", str(record.manifest.source.commit), good)
-    step = [sys.executable, "-P", "-m", "kernlane.replay.bisect_step", str(record.run), record.result.id]
+    step = [sys.executable, "-P", "-m", "kernlane.repro.bisect_step", str(record.run), record.result.id]
     step += [str(tree.checkout), str(tree.root), engine.name, engine.image.name if engine.image else ""]
-    env = {"PYTHONPATH": ":".join(map(str, [*inherited_python_path(), PACKAGE.parent])), "LANGUAGE": "en"}
+    env = {"PYTHONPATH": ":".join(map(str, [*inherited_python_path(), IMPORT_ROOT])), "LANGUAGE": "en"}
     if not bisect_run(tree.top, step, env, _show_progress, cancelled).ok:
         suspects = git(
             tree.top, "rev-list", "--abbrev-commit", "refs/bisect/bad", "--not", "--glob=refs/bisect/good-*"

@@ -1,6 +1,6 @@
 """Judge the commit that is checked out. `git bisect run` calls this at the top of the restored tree.
 
-Usage: python -m kernlane.replay.bisect_step RUN_DIR TEST_ID CHECKOUT ROOT ENGINE IMAGE
+Usage: python -m kernlane.repro.bisect_step RUN_DIR TEST_ID CHECKOUT ROOT ENGINE IMAGE
 """
 
 import sys
@@ -9,17 +9,17 @@ import traceback
 from enum import IntEnum
 from pathlib import Path
 
-from kernlane.containers.engine import ContainerEngine
-from kernlane.engine import Engine
-from kernlane.engines import RUNTIMES
-from kernlane.errors import CannotRunError, UsageError
-from kernlane.git import find_commit
-from kernlane.manifest import Image
-from kernlane.replay.record import Record, find_record
-from kernlane.replay.rerun import recorded_engine, rerun
-from kernlane.replay.tree import Tree
-from kernlane.run import cancel_on_signals
-from kernlane.text import first_line, one_line, say
+from kernlane.engines.base import Engine
+from kernlane.engines.choose import RUNTIMES
+from kernlane.engines.containers.engine import ContainerEngine
+from kernlane.model.manifest import Image
+from kernlane.repro.record import Record, find_record
+from kernlane.repro.rerun import recorded_engine, rerun
+from kernlane.repro.tree import Tree
+from kernlane.run.run import cancel_on_signals
+from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.git import find_commit
+from kernlane.util.text import first_line, one_line, say
 
 
 class Step(IntEnum):

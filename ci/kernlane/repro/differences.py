@@ -1,7 +1,7 @@
 """What two runs had in common, and what not: source, stack, machine and settings. All pure."""
 
-from kernlane.machine import Machine
-from kernlane.manifest import Image, Manifest
+from kernlane.model.hardware import Machine
+from kernlane.model.manifest import Image, Manifest
 
 Facts = dict[str, str]
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from kernlane.engine import Engine, HostEngine
-from kernlane.git import list_files
-from kernlane.replay.tree import Tree
-from kernlane.source import Source, listed, read_source
+from kernlane.engines.base import Engine
+from kernlane.engines.host import HostEngine
+from kernlane.repro.tree import Tree
+from kernlane.source.snapshot import Source, listed, read_source
+from kernlane.util.git import list_files
 
 _SUBMODULE_MODE = "160000"
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.errors import UsageError, suggest
-from kernlane.journal import Journal
-from kernlane.manifest import Manifest
-from kernlane.plan import Case, Plan
-from kernlane.protocol import EVENTS_FILE, Began, decode
-from kernlane.results import TEST_PROCESS, Result
-from kernlane.runfolder import gather
+from kernlane.contract.messages import EVENTS_FILE, Began, decode
+from kernlane.evidence.runfolder import gather
+from kernlane.model.manifest import Manifest
+from kernlane.model.plan import Case, Plan
+from kernlane.model.results import TEST_PROCESS, Result
+from kernlane.util.errors import UsageError, suggest
+from kernlane.util.jsonl import Journal
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ import shlex
 import threading
 from pathlib import Path
 
-from kernlane.manifest import Manifest
-from kernlane.matrix import Verdict
-from kernlane.replay.differences import differing, machine_facts, rebuilt, stack_facts
-from kernlane.replay.gaps import source_gaps
-from kernlane.replay.record import Record
-from kernlane.replay.rerun import recorded_engine, rerun
-from kernlane.replay.tree import Tree, restored
-from kernlane.results import Result, State
-from kernlane.testbed import Testbed
-from kernlane.text import counted, one_line, printable, say, tail
+from kernlane.model.manifest import Manifest
+from kernlane.model.matrix import Verdict
+from kernlane.model.results import Result, State
+from kernlane.repro.differences import differing, machine_facts, rebuilt, stack_facts
+from kernlane.repro.gaps import source_gaps
+from kernlane.repro.record import Record
+from kernlane.repro.rerun import recorded_engine, rerun
+from kernlane.repro.tree import Tree, restored
+from kernlane.run.probe import Testbed
+from kernlane.util.text import counted, one_line, printable, say, tail
 
 _PYTEST = "python3 -m pytest -p kernlane.testing.plugin --kernlane"
 

@@ -8,26 +8,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernlane.claims import claim
-from kernlane.containers.engine import ContainerEngine
-from kernlane.containers.recipe import read_recipe
-from kernlane.containers.supply import Supply
-from kernlane.engine import Engine, HostEngine, inherited_python_path
-from kernlane.engines import RUNTIMES, require_runtime
-from kernlane.errors import CannotRunError, UsageError
-from kernlane.machine import Machine
-from kernlane.manifest import Kind, Manifest, Selection
-from kernlane.nvml import read_machine
-from kernlane.plan import Case
-from kernlane.policy import Policy
-from kernlane.preflight import cards_of
-from kernlane.replay.record import Record
-from kernlane.replay.tree import Tree
-from kernlane.request import Options, Request
-from kernlane.resources import divide_machine, lane_width
-from kernlane.results import COLLECTION, Result, State, file_of, worst_by_id
-from kernlane.settings import load_project
-from kernlane.testbed import Testbed, set_up
+from kernlane.config.request import Kind, Options, Request, Selection
+from kernlane.config.settings import load_project
+from kernlane.contract.allotment import divide_machine, lane_width
+from kernlane.engines.base import Engine
+from kernlane.engines.choose import RUNTIMES, require_runtime
+from kernlane.engines.containers.engine import ContainerEngine
+from kernlane.engines.containers.image_inputs import read_recipe
+from kernlane.engines.containers.images import Supply
+from kernlane.engines.host import HostEngine, inherited_python_path
+from kernlane.model.hardware import Machine
+from kernlane.model.manifest import Manifest
+from kernlane.model.plan import Case
+from kernlane.model.results import COLLECTION, Result, State, file_of, worst_by_id
+from kernlane.preflight.gpu_locks import claim
+from kernlane.preflight.hardware_checks import cards_of
+from kernlane.preflight.nvml import read_machine
+from kernlane.repro.record import Record
+from kernlane.repro.tree import Tree
+from kernlane.run.policy import Policy
+from kernlane.run.probe import Testbed, set_up
+from kernlane.util.errors import CannotRunError, UsageError
 
 
 @dataclass(frozen=True)

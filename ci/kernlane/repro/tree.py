@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.errors import UsageError
-from kernlane.git import find_commit, find_top, git, list_files
-from kernlane.source import Source, project_files
+from kernlane.source.snapshot import Source, project_files
+from kernlane.util.errors import UsageError
+from kernlane.util.git import find_commit, find_top, git, list_files
 
 
 @dataclass(frozen=True)

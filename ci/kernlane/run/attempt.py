@@ -7,11 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane import sanitizer
-from kernlane.engine import Process
-from kernlane.files import start_log, write_record
-from kernlane.journal import Journal
-from kernlane.protocol import (
+from kernlane.contract import sanitizer
+from kernlane.contract.messages import (
     EVENTS_FILE,
     JOB_FILE,
     MAIN,
@@ -27,8 +24,11 @@ from kernlane.protocol import (
     decode,
     log_path,
 )
-from kernlane.results import COLLECTION, TEST_PROCESS, Result, State
-from kernlane.text import clip, describe_exit, excerpt, fatal_signal, last_error, tail
+from kernlane.engines.base import Process
+from kernlane.model.results import COLLECTION, TEST_PROCESS, Result, State
+from kernlane.util.jsonl import Journal
+from kernlane.util.stamped_files import start_log, write_record
+from kernlane.util.text import clip, describe_exit, excerpt, fatal_signal, last_error, tail
 
 POLL_SECONDS = 0.05
 # A worker ends itself at its deadline. If it has not done so this much later, the host does.

@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane.files import remove_ours, start_log
-from kernlane.launcher import Launcher
-from kernlane.ledger import Ledger
-from kernlane.plan import Case
-from kernlane.policy import Policy, as_flaky, noted
-from kernlane.protocol import MEMORY_LOCK_FILE
-from kernlane.resources import Lane
-from kernlane.results import Result, State, file_of
+from kernlane.contract.allotment import Lane
+from kernlane.contract.messages import MEMORY_LOCK_FILE
+from kernlane.model.plan import Case
+from kernlane.model.results import Result, State, file_of
+from kernlane.run.launcher import Launcher
+from kernlane.run.policy import Policy, as_flaky, noted
+from kernlane.run.shard_results import Ledger
+from kernlane.util.stamped_files import remove_ours, start_log
 
 
 class LaneRun:

@@ -9,18 +9,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernlane import sanitizer
-from kernlane.attempt import POLL_SECONDS, Attempt
-from kernlane.engine import Command, Engine
-from kernlane.errors import CannotRunError, UsageError
-from kernlane.files import read_record, remove_ours, start_log
-from kernlane.machine import Gpu
-from kernlane.manifest import Kind, Selection
-from kernlane.plan import Case
-from kernlane.protocol import JOB_FILE, Collected, Environment, Job
-from kernlane.resources import Lane
-from kernlane.results import COLLECTION, Result, worst_by_id
-from kernlane.text import first_line, last_error, last_line, tail
+from kernlane.config.request import Kind, Selection
+from kernlane.contract import sanitizer
+from kernlane.contract.allotment import Lane
+from kernlane.contract.messages import JOB_FILE, Collected, Environment, Job
+from kernlane.engines.base import Command, Engine
+from kernlane.model.hardware import Gpu
+from kernlane.model.plan import Case
+from kernlane.model.results import COLLECTION, Result, worst_by_id
+from kernlane.run.attempt import POLL_SECONDS, Attempt
+from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.stamped_files import read_record, remove_ours, start_log
+from kernlane.util.text import first_line, last_error, last_line, tail
 
 _NO_XDIST = ("-n0", "--dist=no")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

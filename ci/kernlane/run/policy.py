@@ -3,9 +3,9 @@
 import datetime
 from dataclasses import dataclass, replace
 
-from kernlane.results import Result, State
-from kernlane.settings import KnownFailure, Settings
-from kernlane.targets import Target
+from kernlane.config.settings import KnownFailure, Settings
+from kernlane.config.targets import Target
+from kernlane.model.results import Result, State
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,22 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kernlane.doctor import preflight
-from kernlane.engines import open_engine
-from kernlane.errors import UsageError, suggest
-from kernlane.files import DamagedFileError, is_ours
-from kernlane.launcher import Launcher
-from kernlane.machine import Machine
-from kernlane.manifest import Manifest
-from kernlane.matrix import read_measurements
-from kernlane.plan import Measurement, Plan, balance, with_measurements
-from kernlane.policy import Policy
-from kernlane.request import Request
-from kernlane.resources import lane_width
-from kernlane.runfolder import RunFolder, ShardFolder
-from kernlane.source import Source, listed, read_source
-from kernlane.testbed import Testbed, set_up
-from kernlane.text import say
+from kernlane.config.request import Request
+from kernlane.contract.allotment import lane_width
+from kernlane.engines.choose import open_engine
+from kernlane.evidence.runfolder import RunFolder, ShardFolder
+from kernlane.model.hardware import Machine
+from kernlane.model.manifest import Manifest
+from kernlane.model.matrix import read_measurements
+from kernlane.model.plan import Measurement, Plan, balance, with_measurements
+from kernlane.preflight.checks import preflight
+from kernlane.run.launcher import Launcher
+from kernlane.run.policy import Policy
+from kernlane.run.probe import Testbed, set_up
+from kernlane.source.snapshot import Source, listed, read_source
+from kernlane.util.errors import UsageError, suggest
+from kernlane.util.stamped_files import DamagedFileError, is_ours
+from kernlane.util.text import say
 
 
 @dataclass(frozen=True)

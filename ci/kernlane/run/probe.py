@@ -4,15 +4,14 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.engine import Engine
-from kernlane.errors import CannotRunError
-from kernlane.launcher import Launcher
-from kernlane.machine import Machine
-from kernlane.manifest import Kind
-from kernlane.preflight import check_environment
-from kernlane.protocol import Job
-from kernlane.registration import Runner
-from kernlane.request import Request
+from kernlane.config.request import Kind, Request
+from kernlane.contract.messages import Job
+from kernlane.contract.registration import Runner
+from kernlane.engines.base import Engine
+from kernlane.model.hardware import Machine
+from kernlane.preflight.hardware_checks import check_environment
+from kernlane.run.launcher import Launcher
+from kernlane.util.errors import CannotRunError
 
 
 @dataclass(frozen=True)

@@ -10,22 +10,22 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane.claims import claim
-from kernlane.errors import CannotRunError, UsageError
-from kernlane.files import DamagedFileError, is_ours, locked, write_record
-from kernlane.lane import LaneRun
-from kernlane.ledger import Ledger
-from kernlane.manifest import Unplanned
-from kernlane.matrix import Matrix
-from kernlane.policy import Policy
-from kernlane.prepare import Prepared, find_measurements, prepare
-from kernlane.reconcile import Evidence, reconcile
+from kernlane.config.request import Request
+from kernlane.contract.allotment import divide_machine, lane_width
+from kernlane.evidence.reconcile import Evidence, reconcile
+from kernlane.evidence.runfolder import RunFolder, read_evidence
+from kernlane.model.manifest import Unplanned
+from kernlane.model.matrix import Matrix
+from kernlane.model.results import State
+from kernlane.preflight.gpu_locks import claim
 from kernlane.report import write_report
 from kernlane.report.progress import Progress
-from kernlane.request import Request
-from kernlane.resources import divide_machine, lane_width
-from kernlane.results import State
-from kernlane.runfolder import RunFolder, read_evidence
+from kernlane.run.lane import LaneRun
+from kernlane.run.policy import Policy
+from kernlane.run.prepare import Prepared, find_measurements, prepare
+from kernlane.run.shard_results import Ledger
+from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.stamped_files import DamagedFileError, is_ours, locked, write_record
 
 _KILLED = "the run was killed, or is still going; `kernlane matrix` on this folder shows how far it got"
 

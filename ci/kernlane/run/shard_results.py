@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable
 
-from kernlane.junit import write_junit
-from kernlane.manifest import Manifest
-from kernlane.plan import Plan
-from kernlane.results import Result, State
-from kernlane.runfolder import ShardFolder
-from kernlane.schema import plain
+from kernlane.evidence.junit import write_junit
+from kernlane.evidence.runfolder import ShardFolder
+from kernlane.model.manifest import Manifest
+from kernlane.model.plan import Plan
+from kernlane.model.results import Result, State
+from kernlane.util.typed_data import plain
 
 
 class Ledger:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernlane.errors import UsageError
-from kernlane.settings import Pool, Project
-from kernlane.targets import Target
+from kernlane.config.settings import Pool, Project
+from kernlane.config.targets import Target
+from kernlane.util.errors import UsageError
 
 
 @dataclass(frozen=True)

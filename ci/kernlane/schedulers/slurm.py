@@ -6,22 +6,21 @@ import re
 import shlex
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kernlane.arguments import options_of, parse_arguments
-from kernlane.errors import CannotRunError, UsageError
-from kernlane.files import DamagedFileError, check_out_folder, locked, resolved, write_record
-from kernlane.fleet import Posting
+from kernlane.config.request import Options, Request, make_request
+from kernlane.evidence.runfolder import RunFolder
 from kernlane.history import write_durations
-from kernlane.manifest import Unplanned
-from kernlane.matrix import Matrix, Verdict, read_verdict
-from kernlane.programs import ask, require
+from kernlane.model.manifest import Unplanned
+from kernlane.model.matrix import Matrix, Verdict, read_verdict
 from kernlane.report import write_report
-from kernlane.request import Request, make_request
-from kernlane.run import hide_older_report
-from kernlane.runfolder import RunFolder
-from kernlane.text import counted, say
+from kernlane.run.run import hide_older_report
+from kernlane.schedulers.fleet import Posting
+from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.stamped_files import DamagedFileError, check_out_folder, locked, resolved, write_record
+from kernlane.util.subprocesses import ask, require
+from kernlane.util.text import counted, say
 
 _KERNLANE = [sys.executable, "-m", "kernlane"]
 _SET_FOR_EACH_TASK = ("--shards", "--shard", "--out", "--durations", "--resume")
@@ -31,11 +30,27 @@ _PATIENCE = 600  # Seconds for a controller to come back.
 
 
 class Submission:
-    def __init__(self, out: Path, history: Path | None, run_arguments: Sequence[str]) -> None:
+    """One call of `kernlane slurm`, which owns its output folder until the merge has run.
+
+    `submit` checks every target's request, replaces the folder's old results with markers that say
+    "never started", and queues a job array for each target and one merge after them all. The object
+    keeps no state of the jobs: it finds them in Slurm's queue, by the tag that ends their names.
+
+    Each task gets `run_arguments`, and `parse_run` reads them as `kernlane run` will.
+    """
+
+    def __init__(
+        self,
+        out: Path,
+        history: Path | None,
+        run_arguments: Sequence[str],
+        parse_run: Callable[[Sequence[str]], Options],
+    ) -> None:
         self._out = resolved(out)
         self._logs = self._out / "slurm"
         self._history = history and resolved(history)
         self._run_arguments = list(run_arguments)
+        self._parse_run = parse_run
         # It ends each job's name, so that a later submission finds the folder taken.
         self._tag = hashlib.sha256(os.fsencode(self._out)).hexdigest()[:8]
         self._check()
@@ -68,7 +83,7 @@ class Submission:
 
     def _request(self, posting: Posting) -> Request:
         """A mistake in the arguments shows now, and not after a night in the queue."""
-        return make_request(options_of(parse_arguments(["run", posting.target.name, *self._run_arguments])))
+        return make_request(self._parse_run([posting.target.name, *self._run_arguments]))
 
     def _check_folder_is_free(self) -> None:
         """An earlier submission's task could stand in for one of ours that is lost."""

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.files import is_ours
-from kernlane.git import find_commit, find_top, git_or_nothing, list_files
-from kernlane.new_files import NewFile, record_files
-from kernlane.secret_files import PRIVATE_KEY, looks_secret
+from kernlane.source.secrets import PRIVATE_KEY, looks_secret
+from kernlane.source.untracked import NewFile, record_files
+from kernlane.util.git import find_commit, find_top, git_or_nothing, list_files
+from kernlane.util.stamped_files import is_ours
 
 # Prose, and what running or building leaves behind. Any other file may be a test's input.
 _NOT_INPUTS = {"", ".md", ".rst", ".log", ".out", ".err", ".pyc", ".o", ".so"}

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.files import is_ours
-from kernlane.secret_files import looks_secret
+from kernlane.source.secrets import looks_secret
+from kernlane.util.stamped_files import is_ours
 
 _ROOM_BYTES = 4 * 2**20
 

@@ -6,11 +6,11 @@ import os
 import sys
 from pathlib import Path
 
-from kernlane.files import start_log
-from kernlane.journal import Journal
-from kernlane.protocol import EVENTS_FILE, MAIN, Began, Ended, Event, encode, log_path
-from kernlane.results import Result
-from kernlane.text import excerpt, one_line
+from kernlane.contract.messages import EVENTS_FILE, MAIN, Began, Ended, Event, encode, log_path
+from kernlane.model.results import Result
+from kernlane.util.jsonl import Journal
+from kernlane.util.stamped_files import start_log
+from kernlane.util.text import excerpt, one_line
 
 
 class Channel:

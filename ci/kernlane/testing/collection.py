@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from kernlane.errors import UsageError
-from kernlane.machine import GIB
-from kernlane.plan import Case
-from kernlane.protocol import Collected, Job, Refused
-from kernlane.registration import Registration, read_registrations
-from kernlane.resources import queue_order
-from kernlane.results import Result, State, file_of
+from kernlane.contract.allotment import queue_order
+from kernlane.contract.messages import Collected, Job, Refused
+from kernlane.contract.registration import Registration, read_registrations
+from kernlane.model.hardware import GIB
+from kernlane.model.plan import Case
+from kernlane.model.results import Result, State, file_of
+from kernlane.testing.broken_conftests import stand_in
 from kernlane.testing.channel import Channel
-from kernlane.testing.conftests import stand_in
 from kernlane.testing.outcome import message_of, state_of
 from kernlane.testing.requires import needs_of
 from kernlane.testing.script_item import ScriptItem
+from kernlane.util.errors import UsageError
 
 _TEST_SECONDS = 1.0
 _SCRIPT_SECONDS = 10.0

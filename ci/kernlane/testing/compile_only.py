@@ -14,8 +14,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.errors import OutOfResources
 
-from kernlane.results import CompiledKernel
-from kernlane.targets import Target
+from kernlane.config.targets import Target
+from kernlane.model.results import CompiledKernel
 from kernlane.testing.recorder import COMPILED
 
 _TENSOR_MEMORY_COLUMNS = 512

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from kernlane.protocol import Exited, Finished, Job
+from kernlane.contract.messages import Exited, Finished, Job
 from kernlane.testing.channel import Channel
 
 _MIN_EXIT_SECONDS = 5

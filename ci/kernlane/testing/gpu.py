@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from typing import Any
 
-from kernlane.machine import GIB, Gpu
+from kernlane.model.hardware import GIB, Gpu
 
 
 def visible_gpus() -> tuple[Gpu, ...]:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from kernlane.machine import GIB
-from kernlane.protocol import MEMORY_LOCK_FILE, Job
-from kernlane.resources import is_large
+from kernlane.contract.allotment import is_large
+from kernlane.contract.messages import MEMORY_LOCK_FILE, Job
+from kernlane.model.hardware import GIB
 
 
 class MemoryGate:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernlane.results import State
-from kernlane.text import clip
+from kernlane.model.results import State
+from kernlane.util.text import clip
 
 Report = pytest.TestReport | pytest.CollectReport
 

@@ -7,20 +7,20 @@ from pathlib import Path
 import pytest
 from _pytest.config import ConftestImportFailure
 
-from kernlane.errors import UsageError
-from kernlane.files import read_record
-from kernlane.protocol import MAIN, Job
-from kernlane.settings import load_project
+from kernlane.config.settings import load_project
+from kernlane.contract.messages import MAIN, Job
 from kernlane.testing import gpu
+from kernlane.testing.broken_conftests import postpone_failure
 from kernlane.testing.channel import Channel
 from kernlane.testing.collection import Lister, Selector
-from kernlane.testing.conditions import Conditions
-from kernlane.testing.conftests import postpone_failure
 from kernlane.testing.controller import Controller
 from kernlane.testing.memory_gate import MemoryGate
 from kernlane.testing.recorder import Recorder
 from kernlane.testing.requires import MARKER, Requirements
+from kernlane.testing.seeding import Conditions
 from kernlane.testing.worker import Worker, watch_exit
+from kernlane.util.errors import UsageError
+from kernlane.util.stamped_files import read_record
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -10,9 +10,9 @@ import platform
 import sys
 from pathlib import Path
 
-from kernlane.files import write_record
-from kernlane.protocol import Environment
+from kernlane.contract.messages import Environment
 from kernlane.testing.gpu import visible_gpus
+from kernlane.util.stamped_files import write_record
 
 
 def probe(*, ask_torch: bool) -> Environment:

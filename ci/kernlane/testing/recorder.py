@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import pytest
 
-from kernlane import sanitizer
-from kernlane.protocol import MAIN, Building, Finished, Job
-from kernlane.results import CompiledKernel, Result, State
-from kernlane.testing.aftermath import Aftermath, take_aftermath
+from kernlane.contract import sanitizer
+from kernlane.contract.messages import MAIN, Building, Finished, Job
+from kernlane.model.results import CompiledKernel, Result, State
+from kernlane.testing.after_test import Aftermath, take_aftermath
 from kernlane.testing.channel import Channel
 from kernlane.testing.gpu import ran_out_of_memory
 from kernlane.testing.outcome import message_of, state_of
 from kernlane.testing.requires import SKIP_IS_DECLARED
 from kernlane.testing.script_item import DUMP_SECONDS, ScriptItem
-from kernlane.text import clip, printable, tail
+from kernlane.util.text import clip, printable, tail
 
 COMPILED = pytest.StashKey[list[CompiledKernel]]()
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from kernlane.errors import UsageError
-from kernlane.machine import GIB, Gpu, dotted
-from kernlane.schema import parse
+from kernlane.model.hardware import GIB, Gpu, dotted
+from kernlane.util.errors import UsageError
+from kernlane.util.typed_data import parse
 
 MARKER = (
     "requires(gpu=True, capability=(9, 0), memory_gib=40, gpus=2, caching_allocator=True): "

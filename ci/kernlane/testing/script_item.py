@@ -10,11 +10,11 @@ from typing import Any
 
 import pytest
 
-from kernlane.files import read_record
-from kernlane.protocol import JOB_FILE, Job
-from kernlane.results import State
-from kernlane.testing.aftermath import Aftermath
-from kernlane.text import describe_exit
+from kernlane.contract.messages import JOB_FILE, Job
+from kernlane.model.results import State
+from kernlane.testing.after_test import Aftermath
+from kernlane.util.stamped_files import read_record
+from kernlane.util.text import describe_exit
 
 # How long a script that timed out gets to print its stack.
 DUMP_SECONDS = 2

@@ -8,11 +8,11 @@ import runpy
 import sys
 from pathlib import Path
 
-from kernlane.files import read_record, write_record
-from kernlane.protocol import Job
-from kernlane.testing.aftermath import take_aftermath
-from kernlane.testing.conditions import conditions
+from kernlane.contract.messages import Job
+from kernlane.testing.after_test import take_aftermath
 from kernlane.testing.gpu import ran_out_of_memory
+from kernlane.testing.seeding import conditions
+from kernlane.util.stamped_files import read_record, write_record
 
 
 def main(job_file: str, aftermath_file: str, script: str) -> None:

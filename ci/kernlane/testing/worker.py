@@ -6,9 +6,9 @@ from collections.abc import Generator
 
 import pytest
 
-from kernlane.results import TEST_PROCESS, Result, State
+from kernlane.model.results import TEST_PROCESS, Result, State
 from kernlane.testing.channel import Channel
-from kernlane.text import clip
+from kernlane.util.text import clip
 
 _FINISHED = pytest.StashKey["Worker"]()
 

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from kernlane.errors import CannotRunError
-from kernlane.programs import Answer, ask, follow
-from kernlane.text import last_line
+from kernlane.util.errors import CannotRunError
+from kernlane.util.subprocesses import Answer, ask, follow
+from kernlane.util.text import last_line
 
 # Settings such as safe.directory come by these. git too keeps them when it enters another repository.
 _SETTINGS = {"GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS"}

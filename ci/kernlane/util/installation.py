@@ -5,16 +5,21 @@ from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from kernlane.schema import read_toml
+from kernlane.util.typed_data import read_toml
 
-_PACKAGE = Path(__file__).resolve().parent
-_SHIPPED = _PACKAGE / "shipped"
-IMPORT_ROOT = _PACKAGE.parent
+PACKAGE = Path(__file__).resolve().parents[1]
+_SHIPPED = PACKAGE / "shipped"
+IMPORT_ROOT = PACKAGE.parent
 
 
 def shipped(name: str) -> Path:
     """A file of kernlane's own repository, of those that pyproject.toml puts into the wheel."""
     return (_SHIPPED if _SHIPPED.is_dir() else IMPORT_ROOT.parent) / name
+
+
+def docker_folder() -> Path:
+    """The Dockerfile, the locks and the table of targets."""
+    return (PACKAGE if _SHIPPED.is_dir() else IMPORT_ROOT.parent) / "docker"
 
 
 def dependencies() -> list[str]:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kernlane.files import STAMP, write_text
+from kernlane.util.stamped_files import STAMP, write_text
 
 
 class Journal:

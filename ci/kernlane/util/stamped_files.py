@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kernlane.errors import UsageError
-from kernlane.schema import parse, plain
-from kernlane.text import one_line
+from kernlane.util.errors import UsageError
+from kernlane.util.text import one_line
+from kernlane.util.typed_data import parse, plain
 
 T = TypeVar("T")
 

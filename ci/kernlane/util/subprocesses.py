@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.errors import CannotRunError
-from kernlane.text import last_line
+from kernlane.util.errors import CannotRunError
+from kernlane.util.text import last_line
 
 
 @dataclass(frozen=True)

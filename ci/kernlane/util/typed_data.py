@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kernlane.errors import UsageError, suggest
+from kernlane.util.errors import UsageError, suggest
 
 T = TypeVar("T")
 # From a value and its place to the typed value. Each type's is built once: a merge reads 100,000 results.

@@ -6,10 +6,10 @@ import os
 import tomllib
 
 import pytest
-from sandbox import REPOSITORY
 
 from kernlane.cli import main
-from kernlane.settings import load_project
+from kernlane.config.settings import load_project
+from pipeline.support.sandbox import REPOSITORY
 
 ORIGIN = "git+https://example.com/kernlane@0123abc"
 WORKFLOWS = [

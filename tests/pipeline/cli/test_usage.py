@@ -3,12 +3,12 @@
 import pytest
 
 from kernlane.cli import main
-from kernlane.errors import CannotRunError
-from kernlane.machine import Gpu, Machine
-from kernlane.nvml import visible
-from kernlane.preflight import check_machine, is_card_of
-from kernlane.settings import load_project
-from kernlane.targets import load_table
+from kernlane.config.settings import load_project
+from kernlane.config.targets import load_table
+from kernlane.model.hardware import Gpu, Machine
+from kernlane.preflight.hardware_checks import check_machine, is_card_of
+from kernlane.preflight.nvml import visible
+from kernlane.util.errors import CannotRunError
 
 TABLE = load_table()
 

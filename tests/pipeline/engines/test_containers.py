@@ -10,10 +10,10 @@ import subprocess
 import sys
 
 import pytest
-import servers
-from sandbox import REPOSITORY, Sandbox, wait_until
 
-from kernlane.containers.relock import pinned_base
+from kernlane.engines.containers.relock import pinned_base
+from pipeline.support import servers
+from pipeline.support.sandbox import REPOSITORY, Sandbox, wait_until
 
 BASE = os.environ.get("KERNLANE_TEST_BASE_IMAGE")
 pytestmark = pytest.mark.skipif(not BASE, reason="needs Podman and a base image; run .ci/containers")

@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from sandbox import REPOSITORY
 
-from kernlane.containers.lockfile import lock_path, locked_base, locked_versions
-from kernlane.containers.mirror import Mirror
-from kernlane.containers.oci import Docker
-from kernlane.containers.recipe import read_recipe
-from kernlane.containers.relock import PACKAGES
-from kernlane.containers.runtime import Container, Mount
-from kernlane.engines import RUNTIMES
-from kernlane.settings import load_project
+from kernlane.config.settings import load_project
+from kernlane.engines.choose import RUNTIMES
+from kernlane.engines.containers.docker_podman import Docker
+from kernlane.engines.containers.image_inputs import read_recipe
+from kernlane.engines.containers.lockfile import lock_path, locked_base, locked_versions
+from kernlane.engines.containers.mirror import Mirror
+from kernlane.engines.containers.relock import PACKAGES
+from kernlane.engines.containers.runtime import Container, Mount
+from pipeline.support.sandbox import REPOSITORY
 
 PROJECT = load_project(REPOSITORY)
 STACKS = PROJECT.table.stacks

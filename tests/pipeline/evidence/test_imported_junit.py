@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernlane.cli import main
-from kernlane.foreign import LabelledFile, document, import_junit
-from kernlane.foreign.cases import parse_seconds
-from kernlane.foreign.document import MAX_BYTES, MAX_DEPTH
+from kernlane.evidence.imported_junit import LabelledFile, document, import_junit
+from kernlane.evidence.imported_junit.cases import parse_seconds
+from kernlane.evidence.imported_junit.document import MAX_BYTES, MAX_DEPTH
 
 GOOD = '<testcase classname="c" name="good"/>'
 BAD = '<testcase classname="c" name="bad"><failure message="größe">why</failure></testcase>'

@@ -6,14 +6,14 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from sandbox import REPOSITORY
 
-from kernlane.benchmark import Benchmark, BenchmarkRow, Timing
 from kernlane.cli import main
+from kernlane.evidence.runfolder import gather
 from kernlane.history import with_history, write_durations
-from kernlane.matrix import Column, Matrix, read_measurements
-from kernlane.results import Result, State
-from kernlane.runfolder import gather
+from kernlane.model.matrix import Column, Matrix, read_measurements
+from kernlane.model.results import Result, State
+from kernlane.model.timings import Benchmark, BenchmarkRow, Timing
+from pipeline.support.sandbox import REPOSITORY
 
 STATES = {"P": "passed", "F": "failed", "C": "crashed", "R": "flaky", "S": "skipped", "M": "missing"}
 TEST = "a.py::test"

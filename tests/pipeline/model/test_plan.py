@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernlane.machine import GIB, Gpu, Machine
-from kernlane.plan import Case, Plan, balance
-from kernlane.resources import divide_machine, queue_order
+from kernlane.contract.allotment import divide_machine, queue_order
+from kernlane.model.hardware import GIB, Gpu, Machine
+from kernlane.model.plan import Case, Plan, balance
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 costs = st.tuples(st.integers(0, 1000), st.integers(0, 70).map(lambda gib: gib * GIB))

@@ -3,10 +3,9 @@
 import platform
 import threading
 
-from sandbox import H100, fake_gpus, wait_until
-
-from kernlane.claims import claim
-from kernlane.machine import GIB, Gpu
+from kernlane.model.hardware import GIB, Gpu
+from kernlane.preflight.gpu_locks import claim
+from pipeline.support.sandbox import H100, fake_gpus, wait_until
 
 HERE = f'targets.h100.architecture = "{platform.machine()}"'
 WORN = H100 | {"used": 30 * GIB, "ecc_errors": 2}

@@ -7,17 +7,18 @@ from dataclasses import replace
 
 import pytest
 
-from kernlane.benchmark import Benchmark, BenchmarkRow, Timing
-from kernlane.changes import Change, Trend
-from kernlane.files import is_ours
-from kernlane.machine import Gpu, Machine
-from kernlane.manifest import Image, Kind, Manifest, Selection
-from kernlane.matrix import Column, Load, Matrix
+from kernlane.config.request import Kind, Selection
+from kernlane.config.targets import load_table
+from kernlane.model.hardware import Gpu, Machine
+from kernlane.model.manifest import Image, Manifest
+from kernlane.model.matrix import Column, Load, Matrix
+from kernlane.model.results import CompiledKernel, Result, State
+from kernlane.model.timings import Benchmark, BenchmarkRow, Timing
+from kernlane.model.trends import Change, Trend
 from kernlane.report.html import render_html
 from kernlane.report.summary import summarise
-from kernlane.results import CompiledKernel, Result, State
-from kernlane.source import Source
-from kernlane.targets import load_table
+from kernlane.source.snapshot import Source
+from kernlane.util.stamped_files import is_ours
 
 FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
 FLAGS += " --disable-component-update --disable-sync"

@@ -8,14 +8,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from kernlane.journal import Journal
-from kernlane.junit import read_junit, write_junit
-from kernlane.manifest import Kind
-from kernlane.matrix import Column, Matrix
+from kernlane.config.request import Kind
+from kernlane.evidence.junit import read_junit, write_junit
+from kernlane.model.matrix import Column, Matrix
+from kernlane.model.results import Result, State
 from kernlane.report.markdown import render_markdown
 from kernlane.report.summary import summarise
-from kernlane.results import Result, State
-from kernlane.source import read_source
+from kernlane.source.snapshot import read_source
+from kernlane.util.jsonl import Journal
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 MARKUP = [

@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from sandbox import H100, Sandbox, fake_gpus
 
-from kernlane.engine import HostEngine
-from kernlane.errors import UsageError
-from kernlane.replay.gaps import source_gaps
-from kernlane.replay.tree import Tree, restored
-from kernlane.source import read_source
+from kernlane.engines.host import HostEngine
+from kernlane.repro.gaps import source_gaps
+from kernlane.repro.tree import Tree, restored
+from kernlane.source.snapshot import read_source
+from kernlane.util.errors import UsageError
+from pipeline.support.sandbox import H100, Sandbox, fake_gpus
 
 PRIVATE_KEY = "-----BEGIN OPENSSH {0}-----\nhunter2\n-----END OPENSSH {0}-----\n".format("PRIVATE KEY")
 ODD = "test_a.py::test_odd[it's <a> $b]"

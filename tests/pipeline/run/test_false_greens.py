@@ -5,9 +5,9 @@ import shutil
 import signal
 
 import pytest
-from sandbox import Sandbox, wait_until
 
-from kernlane.source import read_source
+from kernlane.source.snapshot import read_source
+from pipeline.support.sandbox import Sandbox, wait_until
 
 KNOWN = 'known_failures = [{test = "*::test_known", link = "https://example.com/7", expires = 2999-01-01}]'
 

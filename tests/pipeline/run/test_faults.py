@@ -5,7 +5,8 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from sandbox import is_alive
+
+from pipeline.support.sandbox import is_alive
 
 ODD_IDS = ["a::b", "[x]", "a/b", "<b>&amp;", 'it\'s "q"', "two words", "[/red] | `x` *y*"]
 

@@ -4,9 +4,9 @@ import json
 import platform
 
 import pytest
-from sandbox import H100, fake_gpus
 
-from kernlane.machine import GIB
+from kernlane.model.hardware import GIB
+from pipeline.support.sandbox import H100, fake_gpus
 
 
 def on_fake(sandbox, *cards, settings=""):

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
-from sandbox import is_alive, wait_until
+
+from pipeline.support.sandbox import is_alive, wait_until
 
 SUITE = {
     "test_a.py": """

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from kernlane.nvml import read_machine
-from kernlane.preflight import is_card_of
-from kernlane.targets import load_table
+from kernlane.config.targets import load_table
+from kernlane.preflight.hardware_checks import is_card_of
+from kernlane.preflight.nvml import read_machine
 
 pytestmark = pytest.mark.requires(gpu=True)
 

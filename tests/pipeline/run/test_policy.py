@@ -4,10 +4,10 @@ import datetime
 
 import pytest
 
-from kernlane.policy import Policy
-from kernlane.results import Result, State
-from kernlane.settings import KnownFailure, Settings
-from kernlane.targets import load_table
+from kernlane.config.settings import KnownFailure, Settings
+from kernlane.config.targets import load_table
+from kernlane.model.results import Result, State
+from kernlane.run.policy import Policy
 
 SKIPS = {
     "test_a.py": """

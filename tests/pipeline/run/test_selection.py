@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from sandbox import is_alive
 
 from kernlane import register_cuda_ci
-from kernlane.errors import UsageError
-from kernlane.registration import Runner, read_registrations
-from kernlane.targets import load_table
+from kernlane.config.targets import load_table
+from kernlane.contract.registration import Runner, read_registrations
+from kernlane.util.errors import UsageError
+from pipeline.support.sandbox import is_alive
 
 
 def registrations(tmp_path, source, target="b200", gpus=4):

@@ -4,7 +4,8 @@ import json
 import shutil
 
 import pytest
-from sandbox import Sandbox
+
+from pipeline.support.sandbox import Sandbox
 
 SUITE = {
     "test_a.py": """

@@ -4,8 +4,9 @@ import json
 import os
 
 import pytest
-from cluster import running_cluster
-from sandbox import H100, fake_gpus, wait_until
+
+from pipeline.support.cluster import running_cluster
+from pipeline.support.sandbox import H100, fake_gpus, wait_until
 
 ON_THE_HOST = ("--", "--engine", "host", "--workers", "1")
 SUITE = """

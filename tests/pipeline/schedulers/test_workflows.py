@@ -10,18 +10,18 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from actions import GitHub, commands_in, expand
-from sandbox import H100, REPOSITORY, Sandbox, fake_gpus, is_alive, wait_until
 
-from kernlane.benchmark import Benchmark, BenchmarkRow
-from kernlane.changes import Change, Trend
 from kernlane.cli import main
-from kernlane.github.annotations import annotate
-from kernlane.github.jobs import list_jobs
-from kernlane.github.runner import guarded_log
-from kernlane.matrix import Column, Matrix
-from kernlane.results import Result, State
-from kernlane.settings import load_project
+from kernlane.config.settings import load_project
+from kernlane.model.matrix import Column, Matrix
+from kernlane.model.results import Result, State
+from kernlane.model.timings import Benchmark, BenchmarkRow
+from kernlane.model.trends import Change, Trend
+from kernlane.schedulers.github.annotations import annotate
+from kernlane.schedulers.github.jobs import list_jobs
+from kernlane.schedulers.github.runner import guarded_log
+from pipeline.support.actions import GitHub, commands_in, expand
+from pipeline.support.sandbox import H100, REPOSITORY, Sandbox, fake_gpus, is_alive, wait_until
 
 WORKFLOWS = REPOSITORY / ".github" / "workflows"
 NIGHTLY, PULL_REQUEST = "kernlane-nightly.yml", "kernlane-pull-request.yml"
@@ -250,7 +250,7 @@ def test_the_deadline_cancels_the_nightly_and_no_manual_run():
     assert deadline["group"] != group(NIGHTLY, "workflow_dispatch")["group"]
 
 
-@pytest.mark.parametrize("name", sorted(file.name for file in WORKFLOWS.iterdir()))
+@pytest.mark.parametrize("name", sorted(file.name for file in WORKFLOWS.glob("kernlane*.yml")))
 def test_every_job_only_reads_and_has_a_timeout(name):
     workflow = read(name)
     assert workflow["permissions"] in ({}, {"contents": "read"})

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from sandbox import wait_until
+
+from pipeline.support.sandbox import wait_until
 
 CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
 CONFIGURATION = """

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from kernlane.git import git
+from kernlane.util.git import git
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+REPOSITORY = Path(__file__).resolve().parents[3]
 FAKES = Path(__file__).parent / "fakes"
 H100 = {"name": "NVIDIA H100 80GB HBM3", "capability": [9, 0], "memory": 80 * 2**30}
 

@@ -10,7 +10,7 @@ import subprocess
 import threading
 import zipfile
 
-from sandbox import wait_until
+from pipeline.support.sandbox import wait_until
 
 
 @contextlib.contextmanager

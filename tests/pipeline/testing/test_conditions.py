@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from kernlane.testing.conditions import conditions
 from kernlane.testing.nan_fill import NanFill
+from kernlane.testing.seeding import conditions
 
 DRAWS = {
     "test_draws.py": """

@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernlane.containers.oci import Docker, OciRuntime, Podman, local
-from kernlane.containers.recipe import Recipe
-from kernlane.containers.runtime import PROXY_VARIABLES, Container, Invocation, Perform, cache_folder
-from kernlane.errors import CannotRunError
-from kernlane.programs import Answer, ask
+from kernlane.engines.containers.docker_podman import Docker, OciRuntime, Podman, local
+from kernlane.engines.containers.image_inputs import Recipe
+from kernlane.engines.containers.runtime import PROXY_VARIABLES, Container, Invocation, Perform, cache_folder
+from kernlane.util.errors import CannotRunError
+from kernlane.util.subprocesses import Answer, ask
 
 
 class Apptainer:

@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kernlane.containers.recipe import Recipe
-from kernlane.containers.runtime import PROXY_VARIABLES, Container, Invocation, Perform
-from kernlane.programs import Answer, ask
+from kernlane.engines.containers.image_inputs import Recipe
+from kernlane.engines.containers.runtime import PROXY_VARIABLES, Container, Invocation, Perform
+from kernlane.util.subprocesses import Answer, ask
 
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 

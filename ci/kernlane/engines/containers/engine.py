@@ -12,11 +12,11 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.containers.runtime import Container, Mount, Runtime, cache_folder
-from kernlane.engine import PACKAGE, Command
-from kernlane.errors import UsageError
-from kernlane.manifest import Image
-from kernlane.targets import docker_folder
+from kernlane.engines.base import Command
+from kernlane.engines.containers.runtime import Container, Mount, Runtime, cache_folder
+from kernlane.model.manifest import Image
+from kernlane.util.errors import UsageError
+from kernlane.util.installation import PACKAGE, docker_folder
 
 # The test side must be this very kernlane, so it is mounted, laid out as in a checkout.
 _KERNLANE = Path("/opt/kernlane")
@@ -35,7 +35,7 @@ class ContainerEngine:
         return self.runtime.name
 
     def start(self, command: Command) -> "_Running":
-        tether = ("python3", "-P", "-m", "kernlane.tether", str(command.log))
+        tether = ("python3", "-P", "-m", "kernlane.engines.tether", str(command.log))
         container = self._container(command, (*tether, *command.prefix, "python3", *command.arguments))
         invocation = self.runtime.invocation(container)
         with command.log.open("ab") as log:

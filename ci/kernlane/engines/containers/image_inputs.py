@@ -6,10 +6,10 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.containers.lockfile import lock_path, locked_base, locked_versions
-from kernlane.errors import UsageError
-from kernlane.settings import Project
-from kernlane.targets import docker_folder
+from kernlane.config.settings import Project
+from kernlane.engines.containers.lockfile import lock_path, locked_base, locked_versions
+from kernlane.util.errors import UsageError
+from kernlane.util.installation import docker_folder
 
 
 @dataclass(frozen=True)

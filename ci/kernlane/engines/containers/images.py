@@ -6,13 +6,13 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernlane.containers.mirror import CA_VARIABLE, INDEX_VARIABLE, read_mirror
-from kernlane.containers.recipe import Recipe
-from kernlane.containers.runtime import Runtime
-from kernlane.errors import CannotRunError
-from kernlane.manifest import Image
-from kernlane.programs import Answer, follow, require
-from kernlane.text import last_line, printable, say
+from kernlane.engines.containers.image_inputs import Recipe
+from kernlane.engines.containers.mirror import CA_VARIABLE, INDEX_VARIABLE, read_mirror
+from kernlane.engines.containers.runtime import Runtime
+from kernlane.model.manifest import Image
+from kernlane.util.errors import CannotRunError
+from kernlane.util.subprocesses import Answer, follow, require
+from kernlane.util.text import last_line, printable, say
 
 
 @dataclass(frozen=True)

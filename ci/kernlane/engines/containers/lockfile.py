@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from kernlane.settings import Project
-from kernlane.targets import docker_folder
+from kernlane.config.settings import Project
+from kernlane.util.installation import docker_folder
 
 BASE_PREFIX = "# base: "
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from kernlane.errors import UsageError
+from kernlane.util.errors import UsageError
 
 INDEX_VARIABLE = "KERNLANE_INDEX_URL"
 CA_VARIABLE = "KERNLANE_CA_BUNDLE"

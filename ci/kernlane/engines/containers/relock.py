@@ -1,6 +1,6 @@
 """Refresh the stacks' locks with uv, and pin their bases by digest with skopeo. `nox -s lock` runs this.
 
-Usage: python -m kernlane.containers.relock [STACK ...]
+Usage: python -m kernlane.engines.containers.relock [STACK ...]
 """
 
 import hashlib
@@ -9,11 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kernlane.containers.lockfile import BASE_PREFIX, lock_path, locked_base
-from kernlane.errors import CannotRunError, UsageError
-from kernlane.programs import ask, require
-from kernlane.settings import Project, load_project
-from kernlane.targets import Stack
+from kernlane.config.settings import Project, load_project
+from kernlane.config.targets import Stack
+from kernlane.engines.containers.lockfile import BASE_PREFIX, lock_path, locked_base
+from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.subprocesses import ask, require
 
 # What the test side and the recipes import, beside torch and Triton.
 PACKAGES = ("numpy", "pytest", "pytest-xdist", "rich", "setuptools")

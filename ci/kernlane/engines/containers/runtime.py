@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from kernlane.containers.recipe import Recipe
-from kernlane.programs import Answer
+from kernlane.engines.containers.image_inputs import Recipe
+from kernlane.util.subprocesses import Answer
 
 # Runs a long command in the user's view.
 Perform = Callable[[Sequence[str]], Answer]

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from kernlane.errors import UsageError
-from kernlane.files import DamagedFileError
-from kernlane.foreign.cases import result_of
-from kernlane.foreign.document import elements, read_pieces
-from kernlane.reconcile import ImportedReport
-from kernlane.results import State
+from kernlane.evidence.imported_junit.cases import result_of
+from kernlane.evidence.imported_junit.document import elements, read_pieces
+from kernlane.evidence.reconcile import ImportedReport
+from kernlane.model.results import State
+from kernlane.util.errors import UsageError
+from kernlane.util.stamped_files import DamagedFileError
 
 
 @dataclass(frozen=True)

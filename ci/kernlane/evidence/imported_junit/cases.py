@@ -5,8 +5,8 @@ import math
 import re
 from xml.etree.ElementTree import Element
 
-from kernlane.results import SUITE, Result, State
-from kernlane.text import clip
+from kernlane.model.results import SUITE, Result, State
+from kernlane.util.text import clip
 
 _TAGS = {
     "error": State.ERROR,

@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from kernlane.files import DamagedFileError
+from kernlane.util.stamped_files import DamagedFileError
 
 MAX_BYTES = 256 * 2**20
 MAX_TAG_BYTES = 64 * 2**20  # expat's time grows with the square of one tag's length.

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from kernlane.matrix import Matrix
-from kernlane.results import Result, State, file_of
-from kernlane.text import clip
+from kernlane.model.matrix import Matrix
+from kernlane.model.results import Result, State, file_of
+from kernlane.util.text import clip
 
 # The runner keeps ten of a level from each step, and adds an error of its own when the step fails.
 _MAX_OF_A_LEVEL = 9

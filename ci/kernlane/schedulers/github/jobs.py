@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kernlane.errors import UsageError, suggest
-from kernlane.fleet import Posting, postings
-from kernlane.schema import plain
-from kernlane.settings import Project
+from kernlane.config.settings import Project
+from kernlane.schedulers.fleet import Posting, postings
+from kernlane.util.errors import UsageError, suggest
+from kernlane.util.typed_data import plain
 
 EVERYTHING = ("cpu", "compile", "gpu")
 _MAX_JOBS = 256

@@ -5,10 +5,10 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane.github.annotations import annotate
-from kernlane.github.runner import add_to_summary, issue_command, unsuccessful_jobs
-from kernlane.matrix import Matrix, Verdict
+from kernlane.model.matrix import Matrix, Verdict
 from kernlane.report import write_report
+from kernlane.schedulers.github.annotations import annotate
+from kernlane.schedulers.github.runner import add_to_summary, issue_command, unsuccessful_jobs
 
 
 def publish(matrix: Matrix, folder: Path) -> Matrix:

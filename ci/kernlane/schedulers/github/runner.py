@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from kernlane.errors import UsageError
-from kernlane.text import one_line, printable
+from kernlane.util.errors import UsageError
+from kernlane.util.text import one_line, printable
 
 # A command is a line that begins with `::`, or holds `##[` anywhere. The runner's search for these is not
 # an ordinal one, so characters without width must not hide them.

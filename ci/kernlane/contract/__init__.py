@@ -1,0 +1,1 @@
+"""What the host and the test processes agree on."""

@@ -1,0 +1,1 @@
+"""Where a command runs: on the host, or in a container."""

@@ -1,0 +1,72 @@
+"""The engine that uses no container."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernlane.engines.base import Command, Process
+from kernlane.util.errors import CannotRunError
+from kernlane.util.git import unbound_environment
+from kernlane.util.installation import IMPORT_ROOT
+
+
+def inherited_python_path() -> tuple[Path, ...]:
+    return tuple(
+        Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
+    )
+
+
+@dataclass(frozen=True)
+class HostEngine:
+    """Runs on this machine, with this Python and the packages it has."""
+
+    python_path: tuple[Path, ...] = field(default_factory=inherited_python_path)
+    name = "host"
+    image = None
+
+    def start(self, command: Command) -> Process:
+        if command.prefix and shutil.which(command.prefix[0]) is None:
+            raise CannotRunError(f"{command.prefix[0]} is not on PATH; install it, or add its folder to PATH")
+        reaper = [sys.executable, "-P", "-m", "kernlane.engines.reaper"]
+        with command.log.open("ab") as log:
+            process = subprocess.Popen(
+                [*reaper, *command.prefix, sys.executable, *command.arguments],
+                cwd=command.root,
+                env=self._env(command),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the host to act on.
+            )
+        return _ReapedProcess(process)
+
+    def shell(self, command: Command) -> int:
+        env = self._env(command)
+        env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+        return subprocess.call([os.environ.get("SHELL") or "sh"], cwd=command.root, env=env)
+
+    def _env(self, command: Command) -> dict[str, str]:
+        # The test side must be this very kernlane. An installed one is found anyway, and naming its folder
+        # would put every package in it ahead of the standard library.
+        own = [] if str(IMPORT_ROOT) in site.getsitepackages() else [IMPORT_ROOT]
+        return {
+            **unbound_environment(),
+            **command.env,
+            "PYTHONPATH": os.pathsep.join(map(str, [*self.python_path, *own])),
+            "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in command.gpus),
+        }
+
+
+@dataclass(frozen=True)
+class _ReapedProcess:
+    process: "subprocess.Popen[bytes]"
+
+    def poll(self) -> int | None:
+        return self.process.poll()
+
+    def stop(self) -> None:
+        self.process.communicate()  # This closes its standard input.

@@ -1,0 +1,1 @@
+"""Frozen records of a run, and pure functions over them."""

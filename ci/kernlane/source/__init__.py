@@ -1,0 +1,1 @@
+"""Which code was tested: its commit, its uncommitted changes and its untracked files."""
