@@ -10,7 +10,7 @@ from .._common.delta_rule.inputs import ACTIVATED, HEAD_SIZES, Inputs, Tokens, c
 from .._common.delta_rule.states import POOL_DTYPES
 from .._common.hardware import launch_device, next_power_of_2
 from .._common.runtime.compiling import Arguments, compilable
-from .._common.runtime.replay import allocate, launch, replayable
+from .._common.runtime.replay import allocate, launch, replayable, take_views
 from .._common.views import Matrix, SlotTable, Vector
 from ._kernel import conv_kda_kernel
 from ._settings import step_tile
@@ -57,7 +57,7 @@ def fused_conv_recurrent_kda(
         initial_state: the pool [slots, HV, V, K], which is required, and always updated in place.
         ssm_state_indices: [N] slots in both pools, or a table whose column 0 is the convolution's slot.
     """
-    q, k, v = _split(x, g, initial_state, packed=cu_seqlens is not None)
+    q, k, v = take_views(_split, x, g, initial_state, packed=cu_seqlens is not None)
     inputs = checked_inputs(q, k, v, g, beta, scale, cu_seqlens, channel_gate=True)
     check_filter(weight, bias, x.shape[2], inputs.device)
     silu = uses_silu(activation)
@@ -89,7 +89,7 @@ def fused_conv_recurrent_kda(
     launch(
         conv_kda_kernel,
         inputs.requests * inputs.key_heads,
-        *map(Tokens.of, (x[:, :, None], g, beta, out)),
+        *map(Tokens.of, (take_views(x.unsqueeze, 2), g, beta, out)),
         *(Matrix.of(weight), Vector.of(bias), *gate),
         *(conv_pool, SlotTable.of(ssm_state_indices, conv_state, null_block_id), route.initial, route.table),
         *(

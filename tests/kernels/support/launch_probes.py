@@ -3,8 +3,11 @@
 import warnings
 from contextlib import contextmanager
 
+import pytest
 import torch
 import triton
+
+from kernlane_kernels._common.runtime.replay import Record
 
 
 def replayed(function, captured, later):
@@ -57,6 +60,15 @@ def compilations():
     with triton.knobs.runtime.scope():
         triton.knobs.runtime.jit_post_compile_hook = lambda **event: variants.append(event["repr"])
         yield variants
+
+
+@contextmanager
+def replays():
+    """A list that grows by each record replayed in the block."""
+    records, replay = [], Record.replay
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Record, "replay", lambda *call: records.append(call[0]) or replay(*call))
+        yield records
 
 
 def same_bits(results, others):

@@ -9,6 +9,7 @@ import triton.language as tl
 from ..checks import FLOATS, check_tensor, checked_number, count_sequences
 from ..data_checks import check_offsets, check_range
 from ..hardware import ceil_div, launch_device
+from ..runtime.replay import take_views
 from ..views import Matrix, Vector, constant
 
 HEAD_SIZES = range(16, 257)
@@ -106,7 +107,7 @@ class Inputs(NamedTuple):
             raise ValueError(
                 f"{name} has shape {list(tensor.shape)}; expected as many values as {list(shape)}"
             )
-        return tensor if tensor.shape == shape else tensor.reshape(shape)
+        return tensor if tensor.shape == shape else take_views(tensor.reshape, shape)
 
     def check_data(self, *, raw_gate: bool, raw_beta: bool, lowest_gate: float = -math.inf) -> None:
         used = self.tokens

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from ..checks import check_no_grad
-from .written_views import pass_bases, view_at
+from .written_views import check_supported, pass_bases, view_at
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -126,6 +126,11 @@ def _register(
 
         return run
 
+    def traced_results(arguments: Arguments) -> Any:
+        if writes:
+            check_supported(name)
+        return results(arguments)
+
     parameters = [
         f"{kind.schema.replace('Tensor', f'Tensor({key}!)') if key in writes else kind.schema} {key}"
         for key, kind in kinds.items()
@@ -135,9 +140,9 @@ def _register(
     # `torch.library.custom_op` would add layers of Python, for autograd, to each call of a compiled graph.
     torch.library.define(f"kernlane::{name}", schema, tags=_TAGS)
     torch.library.impl(f"kernlane::{name}", "default", as_op(lambda arguments: operator(**arguments)))
-    torch.library.register_fake(f"kernlane::{name}", as_op(results))
+    torch.library.register_fake(f"kernlane::{name}", as_op(traced_results))
     op, no_places = getattr(torch.ops.kernlane, name).default, (None,) * len(writes)
-    pass_bases(op, [list(kinds).index(key) for key in writes])
+    pass_bases(op, {key: list(kinds).index(key) for key in writes})
     return lambda arguments: op(*arguments.values(), *no_places)
 
 

@@ -4,22 +4,42 @@ Checking arguments and binding them to a Triton kernel takes longer than many ke
 depends only on the tensors' layouts and the other arguments, and a model repeats those in every layer.
 So the first call is recorded, and the next ones allocate and launch straight from the record.
 
-A `replayable` operator may therefore touch tensor data only through `allocate` and `launch`.
+A record holds only what went through `allocate` and `launch`. A call that did anything else to tensor data is
+not recorded, so it stays right, and runs its Python each time. `KERNLANE_REPLAY=0` does that for all calls.
 """
 
+import inspect
+import os
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from functools import partial, wraps
+from functools import cache, partial, wraps
+from itertools import starmap
+from types import NoneType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
+import triton.language as tl
 
 from ..hardware import INTERPRETING, launching_on
+from . import watch
 
 MOST_RECORDS = 2048  # a server meets ever new lengths
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# What a record may keep of a launch. Anything else might hold a tensor, as a descriptor does.
+_PLAIN = frozenset({int, float, bool, str, NoneType, tl.constexpr, tl.dtype})
+
+
+def is_enabled() -> bool:
+    value = os.environ.get("KERNLANE_REPLAY") or "1"
+    if value not in ("0", "1"):
+        raise ValueError(f"KERNLANE_REPLAY is {value!r}; expected 0 (off) or 1 (on)")
+    return value == "1" and watch.AVAILABLE
+
+
+ENABLED = is_enabled()
 
 
 class Allocation(NamedTuple):
@@ -58,52 +78,71 @@ class Record(NamedTuple):
         return tuple(results) if self.returns_tuple else results[0]
 
 
-class Recorder:
+class Recorder(watch.Watch):
+    """Lives for one call. `allocate` and `launch` add to it as the operator runs, and `record` ends it."""
+
     def __init__(self, tensors: list[torch.Tensor]) -> None:
         self.tensors = tensors
         self.allocations: list[Allocation] = []
         self.launches: list[tuple[Callable[..., object], list[Any]]] = []
 
     def record(self, result: Any) -> Record | None:
-        """None unless the launches used each tensor, and no other. Any doubt leaves the call unrecorded.
+        """None unless the launches used each tensor and no other, and the results are among those tensors.
 
-        That rules out a tensor that was copied, or read on the host, and two that share an address.
+        That rules out a tensor that was copied, two that share an address, and a result that is a view.
         """
-        numbers = {tensor.data_ptr(): number for number, tensor in enumerate(self.tensors)}
+        if self.touched_data or not self.launches:
+            return None
+        numbers = {(tensor.data_ptr(), tensor.dtype): number for number, tensor in enumerate(self.tensors)}
         launches = []
         for run, arguments in self.launches:
             tensor_at = {}
             for position, argument in enumerate(arguments):
+                if type(argument) in _PLAIN:
+                    continue
                 if (tensor := _tensor_in(argument)) is not None:
-                    tensor_at[position] = numbers.get(tensor.data_ptr(), -1)
-                    arguments[position] = _with_tensor(argument, None)
+                    tensor_at[position] = numbers.get((tensor.data_ptr(), tensor.dtype), -1)
+                    argument = arguments[position] = _with_tensor(argument, None)
+                if not _PLAIN.issuperset(map(type, argument if isinstance(argument, tuple) else [argument])):
+                    return None
             launches.append(Launch(run, arguments, tensor_at))
         used = {number for launch in launches for number in launch.tensor_at.values()}
         if used != set(range(len(self.tensors))):
             return None
-        returns_tuple = isinstance(result, tuple)
-        results = [
-            None if r is None else numbers[r.data_ptr()] for r in (result if returns_tuple else [result])
-        ]
+        returns_tuple = type(result) is tuple
+        number_of = {id(tensor): number for number, tensor in enumerate(self.tensors)} | {id(None): None}
+        results = [number_of.get(id(part), -1) for part in (result if returns_tuple else [result])]
+        if -1 in results:
+            return None
         return Record(self.tensors[0].device, self.allocations, launches, results, returns_tuple)
 
 
 RECORDS: dict[Hashable, Record | None] = {}
-_recorder: ContextVar[Recorder] = ContextVar("recorder")
+"""By the description of a call. None marks one that cannot be replayed."""
+
+_recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
 def replayable(operator: Callable[P, R]) -> Callable[P, R]:
+    """Repeat calls from a record. What the operator does must follow from its arguments alone."""
+
     @wraps(operator)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        # An operator that another one calls is a part of that one's record.
+        if not ENABLED or kwargs.get("validate_data") or _recorder.get():
+            return operator(*args, **kwargs)
         arguments = (*args, *kwargs.values())
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
         key = (operator, *map(_describe, arguments), tuple(kwargs), torch.is_grad_enabled())
-        if (record := RECORDS.get(key)) and not kwargs.get("validate_data"):
+        record = RECORDS.get(key, False)
+        if record:
             return record.replay(tensors)  # type: ignore[no-any-return]
+        if record is None:
+            return operator(*args, **kwargs)
         recorder = Recorder(tensors)
         token = _recorder.set(recorder)
         try:
-            result = operator(*args, **kwargs)
+            result = recorder.run(operator, *args, **kwargs)
         finally:
             _recorder.reset(token)
         if len(RECORDS) >= MOST_RECORDS:
@@ -121,24 +160,50 @@ def allocate(
     zeroed: bool = False,
 ) -> torch.Tensor:
     """A contiguous tensor on the device of `like`; or with no shape, one in its shape and memory order."""
-    tensor = torch.empty_like(like, dtype=dtype) if shape is None else like.new_empty(shape, dtype=dtype)
-    recorder = _recorder.get()
+    if (recorder := _recorder.get()) is None:
+        return _new_tensor(like, shape, dtype, zeroed)
+    tensor = recorder.paused(_new_tensor, like, shape, dtype, zeroed)
     recorder.tensors.append(tensor)
     recorder.allocations.append(Allocation(tensor.shape, tensor.stride(), tensor.dtype, zeroed))
+    return tensor
+
+
+def launch(kernel: Any, programs: int, /, *arguments: object, **options: object) -> None:
+    """Launch on the tensors' device. The grid has one axis, the only one that is not capped at 65,535.
+
+    The kernel's arguments go by position or by name. Other names are Triton's options, such as `num_warps`.
+    """
+    try:
+        values = [*arguments, *starmap(options.pop, _parameters(kernel.fn)[len(arguments) :])]
+    except KeyError as missing:
+        raise TypeError(f"the launch of {kernel.fn.__name__} lacks the argument {missing}") from None
+    device = next(tensor.device for tensor in map(_tensor_in, values) if tensor is not None)
+    run, recorder = kernel[(programs,)], _recorder.get()
+    with launching_on(device):
+        compiled = recorder.paused(run, *values, **options) if recorder else run(*values, **options)
+    if recorder:
+        direct = device.type == "cuda" and not INTERPRETING
+        recorder.launches.append((compiled[(programs, 1, 1)] if direct else partial(run, **options), values))
+
+
+def take_views(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Call a function that only takes views. Watched, each view would take ten times as long."""
+    recorder = _recorder.get()
+    return recorder.paused(function, *args, **kwargs) if recorder else function(*args, **kwargs)
+
+
+def _new_tensor(
+    like: torch.Tensor, shape: Sequence[int] | None, dtype: torch.dtype | None, zeroed: bool
+) -> torch.Tensor:
+    tensor = torch.empty_like(like, dtype=dtype) if shape is None else like.new_empty(shape, dtype=dtype)
     return tensor.zero_() if zeroed else tensor
 
 
-def launch(kernel: Any, programs: int, *arguments: object, **options: object) -> None:
-    """Launch on the tensors' device. The grid has one axis, the only one that is not capped at 65,535."""
-    recorder = _recorder.get()
-    device = next(tensor.device for tensor in map(_tensor_in, arguments) if tensor is not None)
-    with launching_on(device):
-        compiled = kernel[(programs,)](*arguments, **options)
-    if device.type == "cuda" and not INTERPRETING:
-        constants = [options[name] for name in kernel.arg_names[len(arguments) :]]
-        recorder.launches.append((compiled[(programs, 1, 1)], [*arguments, *constants]))
-    else:
-        recorder.launches.append((partial(kernel[(programs,)], **options), list(arguments)))
+@cache
+def _parameters(function: Callable[..., object]) -> list[tuple[Any, ...]]:
+    """Each parameter's name and, if it has one, its default."""
+    parameters = inspect.signature(function).parameters.values()
+    return [(p.name,) if p.default is p.empty else (p.name, p.default) for p in parameters]
 
 
 def _describe(argument: object) -> Hashable:
@@ -160,7 +225,7 @@ def _describe(argument: object) -> Hashable:
 
 def _tensor_in(argument: object) -> torch.Tensor | None:
     """Kernels take a tensor bare, or as the first field of a view."""
-    tensor = argument[0] if isinstance(argument, tuple) else argument
+    tensor = argument[0] if isinstance(argument, tuple) and argument else argument
     return tensor if isinstance(tensor, torch.Tensor) else None
 
 

@@ -2,6 +2,8 @@
 
 Torch would rebuild the view from a storage offset, and 2.10 and 2.13 can both get that wrong in silence:
 when the offset comes from dynamic sizes, and when the base has an offset too, as one layer of a cache does.
+
+This is the only place that uses the private names of torch's functionalisation.
 """
 
 from collections.abc import Sequence
@@ -10,23 +12,39 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops.auto_functionalize import get_base
-from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+try:
+    from torch._higher_order_ops.auto_functionalize import get_base
+    from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+    _missing = None
+except ImportError as error:  # eager calls need neither
+    _missing = error
 
 Place = Sequence[int]
 """Where a view lies in its base: its offset from the base's start, its sizes, and its strides."""
 
 
-def pass_bases(op: Any, positions: list[int]) -> None:
-    """The op writes its arguments at `positions`, and has a last one for the `Place` of each."""
+def check_supported(operator: str) -> None:
+    if _missing:
+        raise RuntimeError(
+            f"{operator} updates tensors in place, which kernlane_kernels cannot trace safely with torch "
+            f"{torch.__version__}; call it outside torch.compile. The cause: {_missing}"
+        )
+
+
+def pass_bases(op: Any, positions: dict[str, int]) -> None:
+    """The op writes the named arguments at `positions`, and has a last one for the `Place` of each."""
+    if _missing:
+        return
 
     def functionalize(mode: Any, op: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         values = list(args)
-        for last, position in enumerate(positions, start=-len(positions)):
+        for last, position in enumerate(positions.values(), start=-len(positions)):
             view = values[position]
             if view is not None and (base := get_base(view)) is not None:  # type: ignore[no-untyped-call]
                 values[position], values[last] = base, _place(view, base)
-        _check_own_buffers({op._schema.arguments[at].name: values[at] for at in positions})
+        _check_own_buffers({name: values[at] for name, at in positions.items()})
         return mode.__torch_dispatch__(op, types, tuple(values), kwargs)
 
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, functionalize)
