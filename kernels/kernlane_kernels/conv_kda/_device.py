@@ -12,19 +12,14 @@ from .._common.delta_rule._device import state_ptr
 
 
 @triton.jit
-def stacked_runs(
-    first_value,
-    V: tl.constexpr,
-    K: tl.constexpr,
-    BLOCK_V: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-    RUNS: tl.constexpr,
-):
+def stacked_runs(first_value, SIZES: tl.constexpr, RUNS: tl.constexpr):
     """The value and the first key of each stacked row, the keys along it, and which of them exist."""
-    rows, along = tl.arange(0, RUNS * BLOCK_V).to(tl.int64), tl.arange(0, BLOCK_K // RUNS).to(tl.int64)
-    values, first_key = first_value + rows % BLOCK_V, (rows // BLOCK_V * (BLOCK_K // RUNS))[:, None]
+    RUN_KEYS: tl.constexpr = SIZES.BLOCK_K // RUNS
+    rows, along = tl.arange(0, RUNS * SIZES.BLOCK_V).to(tl.int64), tl.arange(0, RUN_KEYS).to(tl.int64)
+    values, first_key = first_value + rows % SIZES.BLOCK_V, (rows // SIZES.BLOCK_V * RUN_KEYS)[:, None]
     # The second terms let the compiler drop the mask.
-    in_values, in_keys = (values < V) | (V % BLOCK_V == 0), (first_key + along < K) | (K == BLOCK_K)
+    in_values = (values < SIZES.V) | (SIZES.V % SIZES.BLOCK_V == 0)
+    in_keys = (first_key + along < SIZES.K) | (SIZES.K == SIZES.BLOCK_K)
     return (values, first_key, along), in_values[:, None] & in_keys
 
 

@@ -1,11 +1,13 @@
 """The convolution's update and the KDA step together, plain or speculative."""
 
+from typing import NamedTuple
+
 import torch
 
 from .._common.checks import FLOATS, check_flags, check_pool_rows, check_tensor, check_writable
 from .._common.conv.arguments import ConvPool, check_filter, checked_pool, uses_silu
 from .._common.data_checks import check_longest, check_range, check_slots
-from .._common.delta_rule.decoding import check_speculation, decode_route, what_to_keep
+from .._common.delta_rule.decoding import StepRule, StepSizes, check_speculation, decode_route, what_to_keep
 from .._common.delta_rule.inputs import ACTIVATED, HEAD_SIZES, Inputs, Tokens, checked_inputs
 from .._common.delta_rule.states import POOL_DTYPES
 from .._common.hardware import launch_device, next_power_of_2
@@ -16,6 +18,14 @@ from ._kernel import conv_kda_kernel
 from ._settings import step_tile
 
 __all__ = ["fused_conv_recurrent_kda"]
+
+
+class Convolution(NamedTuple):
+    """The kernel's `CONV`, which Triton compiles in."""
+
+    WIDTH: int
+    SILU: bool
+    LANES: int  # room for a tile's q, k and v channels in one row
 
 
 def _result(call: Arguments) -> torch.Tensor:
@@ -69,7 +79,8 @@ def fused_conv_recurrent_kda(
         check_tensor("out", out, inputs.device, FLOATS, tuple(v.shape))
         check_writable("out", out)
     route = decode_route(inputs, initial_state, ssm_state_indices, null_block_id, True, validate_data)
-    check_speculation(inputs, route, what_to_keep(route), num_accepted_tokens, validate_data)
+    keep = what_to_keep(route)
+    check_speculation(inputs, route, keep, num_accepted_tokens, validate_data)
     if ssm_state_indices is None:
         check_pool_rows("conv_state", conv_state, inputs.requests)
     elif validate_data:
@@ -90,27 +101,23 @@ def fused_conv_recurrent_kda(
         conv_kda_kernel,
         inputs.requests * inputs.key_heads,
         *map(Tokens.of, (take_views(x.unsqueeze, 2), g, beta, out)),
-        *(Matrix.of(weight), Vector.of(bias), *gate),
-        *(conv_pool, SlotTable.of(ssm_state_indices, conv_state, null_block_id), route.initial, route.table),
-        *(
-            Vector.of(num_accepted_tokens),
-            Vector.of(cu_seqlens),
-            inputs.scale,
-            inputs.requests,
-            inputs.tokens,
-        ),
-        KEY_HEADS=inputs.key_heads,
-        GROUP=inputs.heads // inputs.key_heads,
-        K=inputs.key_size,
-        V=inputs.value_size,
-        WIDTH=weight.shape[1],
-        SILU=silu,
-        NORMALIZE=bool(use_qk_l2norm_in_kernel),
-        RAW_BETA=bool(sigmoid_beta),
-        SLOT_PER_TOKEN=route.has_columns,
-        BLOCK_K=block_k,
-        BLOCK_V=tile.values,
-        LANES=next_power_of_2(2 * block_k + tile.values),
+        weight=Matrix.of(weight),
+        bias=Vector.of(bias),
+        a_log=gate.a_log,
+        gate_bias=gate.bias,
+        lower_bound=gate.lower_bound,
+        conv_pool=conv_pool,
+        conv_table=SlotTable.of(ssm_state_indices, conv_state, null_block_id),
+        pool=route.initial,
+        table=route.table,
+        accepted=Vector.of(num_accepted_tokens),
+        offsets=Vector.of(cu_seqlens),
+        scale=inputs.scale,
+        requests=inputs.requests,
+        tokens=inputs.tokens,
+        SIZES=StepSizes.of(inputs, tile.values),
+        RULE=StepRule.of(inputs, route, keep, normalize=use_qk_l2norm_in_kernel, raw_beta=sigmoid_beta),
+        CONV=Convolution(weight.shape[1], silu, LANES=next_power_of_2(2 * block_k + tile.values)),
         RUNS=tile.runs,
         num_warps=tile.warps,
         maxnreg=tile.registers,

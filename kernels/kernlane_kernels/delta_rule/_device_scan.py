@@ -20,29 +20,16 @@ def segment_chunks(length, segment, segments, CHUNK: tl.constexpr):
 
 
 @triton.jit
-def walk(
-    state,
-    sequence,
-    chunks,
-    values,
-    in_values,
-    q,
-    k,
-    v,
-    out,
-    records,
-    decays_ptr,
-    HEADS: tl.constexpr,
-    GROUP: tl.constexpr,
-    K: tl.constexpr,
-    CHUNK: tl.constexpr,
-    STAGES: tl.constexpr,
-):
+def walk(state, sequence, chunks, rows, per_token, workspace, SIZES: tl.constexpr, STAGES: tl.constexpr):
     """Advance `state` over a range of `chunks`, and write their outputs unless `out` is None.
 
-    For KDA, q and k are None: the records hold their decayed copies.
+    `per_token` is (q, k, v, out). For KDA, q and k are None: the records hold their decayed copies.
     """
     request, batch, head, start, end = sequence
+    values, in_values = rows
+    q, k, v, out = per_token
+    records, decays_ptr = workspace
+    CHUNK: tl.constexpr = SIZES.CHUNK
     dtype: tl.constexpr = records.ptr.dtype.element_ty
     BLOCK_K: tl.constexpr = state.shape[1]
     times, keys = tl.arange(0, CHUNK), tl.arange(0, BLOCK_K)
@@ -53,25 +40,25 @@ def walk(
     for chunk in tl.range(chunks[0], chunks[1], num_stages=STAGES):
         first, length = start + chunk * CHUNK, tl.minimum(sequence_length - chunk * CHUNK, CHUNK)
         live = times[:, None] < length
-        in_keys, in_output = live & (keys < K)[None, :], live & in_values[None, :]
-        mixers, decayed = find_record(records, head, first, length, HEADS, CHUNK)
-        number = chunk_number(request, start, chunk, CHUNK) * HEADS + head
+        in_keys, in_output = live & (keys < SIZES.K)[None, :], live & in_values[None, :]
+        mixers, decayed = find_record(records, head, first, length, SIZES.HEADS, CHUNK)
+        number = chunk_number(request, start, chunk, CHUNK) * SIZES.HEADS + head
         # As the operand of a product, the values are loaded ahead and arrive in the accumulator's layout.
         value = dot(tl.trans(load_tile(v, batch, head, first, values, in_output).to(dtype)), identity)
 
         entering = narrow(state, dtype)
         if k is None:
-            key_at_end = load_fields(decayed, KEY_AT_END, 1, keys, K, CHUNK)
+            key_at_end = load_fields(decayed, KEY_AT_END, 1, keys, SIZES.K, CHUNK)
             decay = tl.load(decays_ptr + number * BLOCK_K + keys)
-            recalled, output = _times_fields(entering, decayed, WITH_OUTPUT, K, CHUNK)
+            recalled, output = _times_fields(entering, decayed, WITH_OUTPUT, SIZES.K, CHUNK)
         else:
             factor_ptr = decays_ptr + number * 4 * CHUNK
             query_factor, key_factor = _load_entry_factors(factor_ptr, CHUNK)
             decay = tl.load(factor_ptr + DECAY * CHUNK + tl.arange(0, 1))
-            key = load_tile(k, batch, head // GROUP, first, keys, in_keys).to(dtype)
+            key = load_tile(k, batch, head // SIZES.GROUP, first, keys, in_keys).to(dtype)
             recalled = dot(entering, tl.trans(key)) * key_factor[None, :]
             if WITH_OUTPUT:
-                query = load_tile(q, batch, head // GROUP, first, keys, in_keys).to(dtype)
+                query = load_tile(q, batch, head // SIZES.GROUP, first, keys, in_keys).to(dtype)
                 output = dot(entering, tl.trans(query)) * query_factor[None, :]
             if dtype == tl.float16:
                 key_at_end = (key * tl.load(factor_ptr + END_FACTOR * CHUNK + times)[:, None]).to(dtype)

@@ -26,16 +26,13 @@ def prepare_gdn_kernel(
     scale,
     requests,
     tokens,
-    HEADS: tl.constexpr,
-    GROUP: tl.constexpr,
-    K: tl.constexpr,
+    SIZES: tl.constexpr,
     NORMALIZE: tl.constexpr,
-    CHUNK: tl.constexpr,
-    BLOCK_K: tl.constexpr,
     STEP_K: tl.constexpr,
     STAGES: tl.constexpr,
 ):
-    batch, head, first, length, number = locate_chunk(offsets, requests, tokens, HEADS, CHUNK)
+    CHUNK: tl.constexpr = SIZES.CHUNK
+    batch, head, first, length, number = locate_chunk(offsets, requests, tokens, SIZES.HEADS, CHUNK)
     if length <= 0:
         return
     dtype: tl.constexpr = records.ptr.dtype.element_ty
@@ -46,11 +43,11 @@ def prepare_gdn_kernel(
     # A few channels at a time: whole rows would take so many registers that fewer programs fit on an SM.
     key_overlap = tl.full((CHUNK, CHUNK), 0.0, tl.float32)
     query_overlap, query_squares = key_overlap, key_overlap
-    for step in tl.range(BLOCK_K // STEP_K, num_stages=STAGES):
+    for step in tl.range(SIZES.BLOCK_K // STEP_K, num_stages=STAGES):
         channels = step * STEP_K + tl.arange(0, STEP_K)
-        inside = (times < length)[:, None] & ((channels < K) | (K == BLOCK_K))[None, :]
-        query = load_tile(q, batch, head // GROUP, first, channels, inside).to(dtype)
-        key = load_tile(k, batch, head // GROUP, first, channels, inside).to(dtype)
+        inside = (times < length)[:, None] & ((channels < SIZES.K) | (SIZES.K == SIZES.BLOCK_K))[None, :]
+        query = load_tile(q, batch, head // SIZES.GROUP, first, channels, inside).to(dtype)
+        key = load_tile(k, batch, head // SIZES.GROUP, first, channels, inside).to(dtype)
         query_squares = dot(query, tl.trans(query), query_squares)
         key_overlap = dot(key, tl.trans(key), key_overlap)
         query_overlap = dot(query, tl.trans(key), query_overlap)
@@ -69,13 +66,13 @@ def prepare_gdn_kernel(
     decay = exp(tl.minimum(between, 0.0)) * k_scale[None, :]
 
     end_factor = k_scale * exp((total - running).to(tl.float32))
-    factor_ptr = decays_ptr + (number * HEADS + head) * 4 * CHUNK + times
+    factor_ptr = decays_ptr + (number * SIZES.HEADS + head) * 4 * CHUNK + times
     tl.store(factor_ptr + QUERY_FACTOR * CHUNK, q_scale * exp(coarse))
     tl.store(factor_ptr + KEY_FACTOR * CHUNK, k_scale * exp(coarse))
     tl.store(factor_ptr + END_FACTOR * CHUNK, end_factor)
     tl.store(factor_ptr + DECAY * CHUNK, exp(total.to(tl.float32)))
 
-    mixers, _ = find_record(records, head, first, length, HEADS, CHUNK)
+    mixers, _ = find_record(records, head, first, length, SIZES.HEADS, CHUNK)
     key_overlap = key_overlap * k_scale[:, None] * decay
     query_overlap = query_overlap * q_scale[:, None] * decay
     # Folded into T, the end factor costs the scan nothing. In fp16, a tiny key's would overflow there.

@@ -29,18 +29,15 @@ def prepare_kda_kernel(
     scale,
     requests,
     tokens,
-    HEADS: tl.constexpr,
-    GROUP: tl.constexpr,
-    K: tl.constexpr,
+    SIZES: tl.constexpr,
     NORMALIZE: tl.constexpr,
     RAW_BETA: tl.constexpr,
     BOUNDED: tl.constexpr,
-    CHUNK: tl.constexpr,
-    BLOCK_K: tl.constexpr,
     STEP_K: tl.constexpr,
     STAGES: tl.constexpr,
 ):
-    batch, head, first, length, number = locate_chunk(offsets, requests, tokens, HEADS, CHUNK)
+    CHUNK: tl.constexpr = SIZES.CHUNK
+    batch, head, first, length, number = locate_chunk(offsets, requests, tokens, SIZES.HEADS, CHUNK)
     if length <= 0:
         return
     dtype: tl.constexpr = records.ptr.dtype.element_ty
@@ -48,13 +45,13 @@ def prepare_kda_kernel(
     gate_dtype: tl.constexpr = tl.float32 if dtype == tl.float32 else tl.float16
     i, j = tl.arange(0, CHUNK)[:, None], tl.arange(0, CHUNK)[None, :]
     live = i < length
-    key_head = head // GROUP
-    mixers, decayed = find_record(records, head, first, length, HEADS, CHUNK)
+    key_head = head // SIZES.GROUP
+    mixers, decayed = find_record(records, head, first, length, SIZES.HEADS, CHUNK)
     strength = load_column(beta, batch, head, first, length, CHUNK)
 
-    keys = tl.arange(0, BLOCK_K)
-    whole_q = load_tile(q, batch, key_head, first, keys, live & (keys < K)[None, :]).to(dtype)
-    whole_k = load_tile(k, batch, key_head, first, keys, live & (keys < K)[None, :]).to(dtype)
+    keys = tl.arange(0, SIZES.BLOCK_K)
+    whole_q = load_tile(q, batch, key_head, first, keys, live & (keys < SIZES.K)[None, :]).to(dtype)
+    whole_k = load_tile(k, batch, key_head, first, keys, live & (keys < SIZES.K)[None, :]).to(dtype)
     q_scale, k_scale = scale, 1.0
     if NORMALIZE:
         q_scale *= inverse_norm(row_products(whole_q, whole_q))[:, None]
@@ -63,9 +60,10 @@ def prepare_kda_kernel(
 
     key_overlap = tl.full((CHUNK, CHUNK), 0.0, tl.float32)
     query_overlap = tl.full((CHUNK, CHUNK), 0.0, tl.float32)
-    for step in tl.range(BLOCK_K // STEP_K, num_stages=STAGES):
+    for step in tl.range(SIZES.BLOCK_K // STEP_K, num_stages=STAGES):
         channels = step * STEP_K + tl.arange(0, STEP_K)
-        in_keys = (channels < K) | (K == BLOCK_K)  # the second term lets the compiler drop the mask
+        # The second term lets the compiler drop the mask.
+        in_keys = (channels < SIZES.K) | (SIZES.K == SIZES.BLOCK_K)
         inside = live & in_keys[None, :]
         gates = load_tile(g, batch, head, first, channels, inside).to(tl.float32)
         query = load_tile(q, batch, key_head, first, channels, inside).to(tl.float32) * q_scale
@@ -80,12 +78,12 @@ def prepare_kda_kernel(
         since_start = dot((j <= i).to(gate_dtype), gates)
         decay = tl.exp2(since_start)
         # The last row is the chunk's decay. A masked store spares the sum that would pick it out.
-        decay_ptr = decays_ptr + (number * HEADS + head) * BLOCK_K + channels[None, :]
+        decay_ptr = decays_ptr + (number * SIZES.HEADS + head) * SIZES.BLOCK_K + channels[None, :]
         tl.store(tl.broadcast_to(decay_ptr, decay.shape), decay, mask=i == CHUNK - 1)
-        store_field(decayed, KEY, channels, narrow(key * decay, dtype), K)
-        store_field(decayed, QUERY, channels, narrow(query * decay, dtype), K)
+        store_field(decayed, KEY, channels, narrow(key * decay, dtype), SIZES.K)
+        store_field(decayed, QUERY, channels, narrow(query * decay, dtype), SIZES.K)
         key_at_end = key * tl.exp2(dot((j > i).to(gate_dtype), gates))
-        store_field(decayed, KEY_AT_END, channels, narrow(key_at_end, dtype), K)
+        store_field(decayed, KEY_AT_END, channels, narrow(key_at_end, dtype), SIZES.K)
 
         if BOUNDED:
             key_overlap, query_overlap = _add_bounded(

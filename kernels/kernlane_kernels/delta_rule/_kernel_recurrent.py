@@ -37,26 +37,18 @@ def recurrent_kernel(
     scale,
     requests,
     tokens,
-    HEADS: tl.constexpr,
-    GROUP: tl.constexpr,
-    K: tl.constexpr,
-    V: tl.constexpr,
-    CHANNEL_GATE: tl.constexpr,
-    NORMALIZE: tl.constexpr,
-    RAW_BETA: tl.constexpr,
-    KEEP: tl.constexpr,
-    SPECULATIVE: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-    BLOCK_V: tl.constexpr,
+    SIZES: tl.constexpr,
+    RULE: tl.constexpr,
 ):
-    VALUE_BLOCKS: tl.constexpr = (V + BLOCK_V - 1) // BLOCK_V
+    VALUE_BLOCKS: tl.constexpr = (SIZES.V + SIZES.BLOCK_V - 1) // SIZES.BLOCK_V
     program = tl.program_id(0)
-    request = (program // (VALUE_BLOCKS * HEADS)).to(tl.int64)
-    head = (program // VALUE_BLOCKS % HEADS).to(tl.int64)
-    values = (program % VALUE_BLOCKS * BLOCK_V + tl.arange(0, BLOCK_V)).to(tl.int64)
-    keys = tl.arange(0, BLOCK_K).to(tl.int64)
-    in_values = (values < V) | (V % BLOCK_V == 0)  # the second term lets the compiler drop the mask
-    in_keys = keys < K
+    request = (program // (VALUE_BLOCKS * SIZES.HEADS)).to(tl.int64)
+    head = (program // VALUE_BLOCKS % SIZES.HEADS).to(tl.int64)
+    values = (program % VALUE_BLOCKS * SIZES.BLOCK_V + tl.arange(0, SIZES.BLOCK_V)).to(tl.int64)
+    keys = tl.arange(0, SIZES.BLOCK_K).to(tl.int64)
+    # The second term lets the compiler drop the mask.
+    in_values = (values < SIZES.V) | (SIZES.V % SIZES.BLOCK_V == 0)
+    in_keys = keys < SIZES.K
     in_tile = in_values[:, None] & in_keys[None, :]
 
     batch, start, end = sequence_rows(offsets, request, tokens)
@@ -66,11 +58,11 @@ def recurrent_kernel(
     slot, real = find_slot(table, request, column)
     length = tl.where(real, end - start, 0).to(tl.int32)
     if initial is None:
-        state = tl.full((BLOCK_V, BLOCK_K), 0.0, tl.float32)
+        state = tl.full((SIZES.BLOCK_V, SIZES.BLOCK_K), 0.0, tl.float32)
     else:
         state = tl.load(state_ptr(initial, slot, head, values, keys), in_tile & real, 0.0).to(tl.float32)
-    place = (batch, head, head // GROUP, keys, in_keys, values, in_values)
-    upcoming = _load_token(q, k, v, g, beta, place, start, start < end, CHANNEL_GATE)
+    place = (batch, head, head // SIZES.GROUP, keys, in_keys, values, in_values)
+    upcoming = _load_token(q, k, v, g, beta, place, start, start < end, RULE.CHANNEL_GATE)
     if a_log is not None:
         rate, bias = load_gate(a_log, gate_bias, head, keys, in_keys)
     out_ptr = head_ptr(out, batch, head) + values * out.channel_stride
@@ -80,15 +72,15 @@ def recurrent_kernel(
         query, key, value = upcoming[0].to(tl.float32), upcoming[1].to(tl.float32), upcoming[2].to(tl.float32)
         decay, strength = upcoming[3].to(tl.float32), upcoming[4].to(tl.float32)
         # Loaded a step ahead, so that a token costs one memory latency at most, not one for each input.
-        upcoming = _load_token(q, k, v, g, beta, place, row + 1, row + 1 < end, CHANNEL_GATE)
-        if KEEP == "table":
+        upcoming = _load_token(q, k, v, g, beta, place, row + 1, row + 1 < end, RULE.CHANNEL_GATE)
+        if RULE.KEEP == "table":
             token_slot, token_slot_is_real = find_slot(table, request, tl.cast(step, tl.int64))
 
         if a_log is not None:
             decay = log_decay(decay + bias, rate, lower_bound)
-        if RAW_BETA:
+        if RULE.RAW_BETA:
             strength = sigmoid(strength)
-        if NORMALIZE:
+        if RULE.NORMALIZE:
             query *= inverse_norm(_sum_pairwise(query * query))
             key *= inverse_norm(_sum_pairwise(key * key))
 
@@ -98,18 +90,18 @@ def recurrent_kernel(
         output = scale * tl.sum(state * query[None, :], 1)
         tl.store(out_ptr + row * out.row_stride, narrow(output, out.ptr.dtype.element_ty), mask=in_values)
 
-        if KEEP == "table":
+        if RULE.KEEP == "table":
             stored = narrow(state, final.ptr.dtype.element_ty)
             tl.store(state_ptr(final, token_slot, head, values, keys), stored, in_tile & token_slot_is_real)
-        elif KEEP == "history":
+        elif RULE.KEEP == "history":
             stored = narrow(state, final.ptr.dtype.element_ty)
             tl.store(state_ptr(final, row, head, values, keys), stored, in_tile)
-        if SPECULATIVE:
+        if RULE.SPECULATIVE:
             state = stored.to(tl.float32)  # what one-token decoding would read back
 
-    if KEEP == "slot" or KEEP == "copy":
+    if RULE.KEEP == "slot" or RULE.KEEP == "copy":
         # An empty request may carry a stale slot that another request now owns.
-        changed = (length > 0) | (KEEP == "copy")
+        changed = (length > 0) | (RULE.KEEP == "copy")
         stored = narrow(state, final.ptr.dtype.element_ty)
         tl.store(state_ptr(final, slot, head, values, keys), stored, in_tile & changed)
     zero_unused_rows(

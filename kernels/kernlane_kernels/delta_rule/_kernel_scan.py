@@ -32,25 +32,21 @@ def scan_kernel(
     requests,
     tokens,
     segments,
-    HEADS: tl.constexpr,
-    GROUP: tl.constexpr,
-    K: tl.constexpr,
+    SIZES: tl.constexpr,
     V: tl.constexpr,
     IN_PLACE: tl.constexpr,
-    CHUNK: tl.constexpr,
-    BLOCK_K: tl.constexpr,
     BLOCK_V: tl.constexpr,
     STAGES: tl.constexpr,
 ):
     VALUE_BLOCKS: tl.constexpr = (V + BLOCK_V - 1) // BLOCK_V
     if maps_ptr is None:
         segments = 1  # as a constant, which spares several long divisions
-    request, segment, head, values = _place(segments, HEADS, VALUE_BLOCKS, BLOCK_V)
+    request, segment, head, values = _place(segments, SIZES.HEADS, VALUE_BLOCKS, BLOCK_V)
     if offsets is not None:
         request = longest_first(offsets, request, requests)
-    keys = tl.arange(0, BLOCK_K).to(tl.int64)
+    keys = tl.arange(0, SIZES.BLOCK_K).to(tl.int64)
     in_values = (values < V) | (V % BLOCK_V == 0)  # the second term lets the compiler drop the mask
-    in_tile = in_values[:, None] & (keys < K)[None, :]
+    in_tile = in_values[:, None] & (keys < SIZES.K)[None, :]
     batch, start, end = sequence_rows(offsets, request, tokens)
     slot, real, resumes = _find_state(table, has_state, request)
 
@@ -58,34 +54,17 @@ def scan_kernel(
         state = _load_initial(initial, slot, head, values, keys, in_tile & resumes)
     else:
         B_ROWS: tl.constexpr = VALUE_BLOCKS * BLOCK_V
-        MAP_SIZE: tl.constexpr = (B_ROWS + max(BLOCK_K, BLOCK_V)) * BLOCK_K
-        map_ptr = maps_ptr + (request * HEADS + head) * segments * MAP_SIZE
-        state = tl.load(map_ptr + values[:, None] * BLOCK_K + keys[None, :])
+        MAP_SIZE: tl.constexpr = (B_ROWS + max(SIZES.BLOCK_K, BLOCK_V)) * SIZES.BLOCK_K
+        map_ptr = maps_ptr + (request * SIZES.HEADS + head) * segments * MAP_SIZE
+        state = tl.load(map_ptr + values[:, None] * SIZES.BLOCK_K + keys[None, :])
         for earlier in tl.range(1, tl.where(end > start, segment + 1, 0), num_stages=2):
             state = apply_map(
                 state, map_ptr + earlier * MAP_SIZE, values, B_ROWS, records.ptr.dtype.element_ty
             )
 
-    sequence = (request, batch, head, start, end)
-    chunks = segment_chunks(tl.where(real, end - start, 0), segment, segments, CHUNK)
-    state = walk(
-        state,
-        sequence,
-        chunks,
-        values,
-        in_values,
-        q,
-        k,
-        v,
-        out,
-        records,
-        decays_ptr,
-        HEADS,
-        GROUP,
-        K,
-        CHUNK,
-        STAGES,
-    )
+    sequence, workspace = (request, batch, head, start, end), (records, decays_ptr)
+    chunks = segment_chunks(tl.where(real, end - start, 0), segment, segments, SIZES.CHUNK)
+    state = walk(state, sequence, chunks, (values, in_values), (q, k, v, out), workspace, SIZES, STAGES)
 
     if segment == segments - 1:
         if final is not None:
@@ -121,12 +100,8 @@ def summarize_kernel(
     offsets,
     tokens,
     segments,
-    HEADS: tl.constexpr,
-    GROUP: tl.constexpr,
-    K: tl.constexpr,
+    SIZES: tl.constexpr,
     V: tl.constexpr,
-    CHUNK: tl.constexpr,
-    BLOCK_K: tl.constexpr,
     BLOCK_V: tl.constexpr,
     STAGES: tl.constexpr,
 ):
@@ -136,39 +111,22 @@ def summarize_kernel(
     Place 0 takes the initial state as its B, since the scan may overwrite that before all have read it.
     """
     B_ROWS: tl.constexpr = (V + BLOCK_V - 1) // BLOCK_V * BLOCK_V
-    MAP_ROWS: tl.constexpr = B_ROWS + max(BLOCK_K, BLOCK_V)
-    request, place, head, rows = _place(segments, HEADS, MAP_ROWS // BLOCK_V, BLOCK_V)
-    keys = tl.arange(0, BLOCK_K).to(tl.int64)
+    MAP_ROWS: tl.constexpr = B_ROWS + max(SIZES.BLOCK_K, BLOCK_V)
+    request, place, head, rows = _place(segments, SIZES.HEADS, MAP_ROWS // BLOCK_V, BLOCK_V)
+    keys = tl.arange(0, SIZES.BLOCK_K).to(tl.int64)
     batch, start, end = sequence_rows(offsets, request, tokens)
     slot, real, resumes = _find_state(table, has_state, request)
-    map_ptr = maps_ptr + ((request * HEADS + head) * segments + place) * MAP_ROWS * BLOCK_K
-    tile_ptr = map_ptr + rows[:, None] * BLOCK_K + keys[None, :]
+    map_ptr = maps_ptr + ((request * SIZES.HEADS + head) * segments + place) * MAP_ROWS * SIZES.BLOCK_K
+    tile_ptr = map_ptr + rows[:, None] * SIZES.BLOCK_K + keys[None, :]
 
     if place == 0:
-        in_tile = (rows < V)[:, None] & (keys < K)[None, :]
+        in_tile = (rows < V)[:, None] & (keys < SIZES.K)[None, :]
         tl.store(tile_ptr, _load_initial(initial, slot, head, rows, keys, in_tile & resumes))
     else:
-        sequence = (request, batch, head, start, end)
-        chunks = segment_chunks(tl.where(real, end - start, 0), place - 1, segments, CHUNK)
+        sequence, workspace = (request, batch, head, start, end), (records, decays_ptr)
+        chunks = segment_chunks(tl.where(real, end - start, 0), place - 1, segments, SIZES.CHUNK)
         state = (rows[:, None] - B_ROWS == keys[None, :]).to(tl.float32)
-        state = walk(
-            state,
-            sequence,
-            chunks,
-            rows,
-            rows < V,
-            None,
-            k,
-            v,
-            None,
-            records,
-            decays_ptr,
-            HEADS,
-            GROUP,
-            K,
-            CHUNK,
-            STAGES,
-        )
+        state = walk(state, sequence, chunks, (rows, rows < V), (None, k, v, None), workspace, SIZES, STAGES)
         if tl.min(rows) < B_ROWS:
             tl.store(tile_ptr, state)
         else:

@@ -1,5 +1,7 @@
 """The launches of a prefill. `docs/kernels/prefill.md` has the maths."""
 
+from typing import NamedTuple
+
 import torch
 
 from .._common.delta_rule.inputs import ACTIVATED, Gate, Inputs, Tokens
@@ -11,6 +13,16 @@ from ._kernel_prepare_kda import prepare_kda_kernel
 from ._kernel_scan import scan_kernel, summarize_kernel
 from ._settings import PREPARE_OPTIONS, summary_registers
 from ._workspace import Layout, Workspace
+
+
+class ChunkSizes(NamedTuple):
+    """The `SIZES` of every prefill kernel, which Triton compiles in."""
+
+    HEADS: int
+    GROUP: int  # value heads for each key head
+    K: int
+    CHUNK: int
+    BLOCK_K: int
 
 
 def prefill(
@@ -51,74 +63,71 @@ class Launches:
 
     def __init__(self, inputs: Inputs, layout: Layout, workspace: Workspace) -> None:
         self.inputs, self.layout = inputs, layout
-        self.records, self.decays, self.maps = workspace
+        records, decays, self.maps = workspace
         self.q, self.k, self.v, self.g, self.beta = (
             Tokens.of(tensor, tiled=tensor.ndim == 4)
             for tensor in (inputs.q, inputs.k, inputs.v, inputs.g, inputs.beta)
         )
-        self.offsets = Vector.of(inputs.offsets)
-        self.sizes = {
-            "HEADS": inputs.heads,
-            "GROUP": inputs.heads // inputs.key_heads,
-            "K": inputs.key_size,
-            "CHUNK": layout.settings.chunk,
-            "BLOCK_K": layout.block_k,
+        group = inputs.heads // inputs.key_heads
+        self.shared = {  # the arguments that all four kernels take
+            "records": records,
+            "decays_ptr": decays,
+            "offsets": Vector.of(inputs.offsets),
+            "tokens": inputs.tokens,
+            "SIZES": ChunkSizes(inputs.heads, group, inputs.key_size, layout.settings.chunk, layout.block_k),
         }
-        self.prepare_settings = PREPARE_OPTIONS | {
+        self.for_prepare = PREPARE_OPTIONS | {
+            "scale": inputs.scale,
+            "requests": inputs.requests,
             "STEP_K": min(layout.settings.prepare_keys, layout.block_k),
             "STAGES": layout.settings.prepare_stages,
         }
 
     def prepare_kda(self, gate: Gate, normalize: bool, raw_beta: bool, bounded: bool) -> None:
-        inputs = self.inputs
         launch(
             prepare_kda_kernel,
-            self.layout.chunks * inputs.heads,
-            *(self.q, self.k, self.g, self.beta, *gate, self.records, self.decays),
-            *(self.offsets, inputs.scale, inputs.requests, inputs.tokens),
-            **self.sizes,
+            self.layout.chunks * self.inputs.heads,
+            *(self.q, self.k, self.g, self.beta, *gate),
             NORMALIZE=normalize,
             RAW_BETA=raw_beta,
             BOUNDED=bounded,
-            **self.prepare_settings,
+            **self.shared,
+            **self.for_prepare,
         )
 
     def prepare_gdn(self, normalize: bool) -> None:
-        inputs = self.inputs
         launch(
             prepare_gdn_kernel,
-            self.layout.chunks * inputs.heads,
-            *(self.q, self.k, self.g, self.beta, self.records, self.decays),
-            *(self.offsets, inputs.scale, inputs.requests, inputs.tokens),
-            **self.sizes,
+            self.layout.chunks * self.inputs.heads,
+            *(self.q, self.k, self.g, self.beta),
             NORMALIZE=normalize,
-            **self.prepare_settings,
+            **self.shared,
+            **self.for_prepare,
         )
 
     def scan(self, out: torch.Tensor, route: StateRoute, has_state: Vector | None) -> None:
         inputs, layout, settings = self.inputs, self.layout, self.layout.settings
         pieces = inputs.requests * inputs.heads * layout.segments
         q, k = (None, None) if inputs.is_kda else (self.q, self.k)
-        workspace = self.records, self.decays, self.maps
-        sizes = self.sizes | {
+        for_walk = self.shared | {
+            "maps_ptr": self.maps,
+            "initial": route.initial,
+            "table": route.table,
+            "has_state": has_state,
+            "segments": layout.segments,
             "V": inputs.value_size,
             "BLOCK_V": settings.scan_values,
             "STAGES": settings.scan_stages,
         }
         if self.maps is not None:
-            launch(
-                summarize_kernel,
-                pieces * layout.map_blocks,
-                *(k, self.v, *workspace, route.initial, route.table, has_state),
-                *(self.offsets, inputs.tokens, layout.segments),
-                **sizes,
-                maxnreg=summary_registers(inputs.device),
-            )
+            registers = summary_registers(inputs.device)
+            launch(summarize_kernel, pieces * layout.map_blocks, k, self.v, **for_walk, maxnreg=registers)
         launch(
             scan_kernel,
             pieces * layout.value_blocks,
-            *(q, k, self.v, Tokens.of(out, tiled=True), *workspace, *route, has_state),
-            *(self.offsets, inputs.requests, inputs.tokens, layout.segments),
-            **sizes,
+            *(q, k, self.v, Tokens.of(out, tiled=True)),
+            final=route.final,
+            requests=inputs.requests,
             IN_PLACE=route.in_place,
+            **for_walk,
         )

@@ -77,10 +77,10 @@ def chunk_kda(
         gate,
         lower_bound,
         backend,
-        use_qk_l2norm_in_kernel,
-        beta_is_raw,
-        validate_data,
-        has_initial_state,
+        normalize=use_qk_l2norm_in_kernel,
+        raw_beta=beta_is_raw,
+        validate_data=validate_data,
+        has_initial_state=has_initial_state,
     )
 
 
@@ -115,7 +115,16 @@ def kda_extend(
     names = ("ssm_states", "cache_indices")
     route = pooled_route(inputs, names, ssm_states, cache_indices, null_block_id, True, validate_data)
     gate = ACTIVATED if A_log is None else inputs.raw_gate(GATE_NAMES, A_log, dt_bias, lower_bound)
-    return _kda(inputs, route, gate, lower_bound, backend, True, beta_is_raw, validate_data)
+    return _kda(
+        inputs,
+        route,
+        gate,
+        lower_bound,
+        backend,
+        normalize=True,
+        raw_beta=beta_is_raw,
+        validate_data=validate_data,
+    )
 
 
 @compilable(_results.output_and_state)
@@ -162,9 +171,9 @@ def chunk_kda_fwd(
         gate,
         lower_bound,
         backend,
-        use_qk_l2norm_in_kernel,
-        use_beta_sigmoid_in_kernel,
-        validate_data,
+        normalize=use_qk_l2norm_in_kernel,
+        raw_beta=use_beta_sigmoid_in_kernel,
+        validate_data=validate_data,
     )
     return out, route.result
 
@@ -212,6 +221,7 @@ def _kda(
     gate: Gate,
     lower_bound: float | None,
     backend: str,
+    *,
     normalize: bool,
     raw_beta: bool,
     validate_data: bool,

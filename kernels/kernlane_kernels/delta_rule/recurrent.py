@@ -3,10 +3,10 @@
 import torch
 
 from .._common.checks import FLOATS, check_flags, check_tensor, check_writable
-from .._common.delta_rule.decoding import Keep, check_speculation, decode_route, what_to_keep
+from .._common.delta_rule.decoding import StepRule, StepSizes, check_speculation, decode_route, what_to_keep
 from .._common.delta_rule.inputs import ACTIVATED, Gate, Inputs, Tokens, checked_inputs
 from .._common.delta_rule.states import StateRoute, fresh_states, functional_route
-from .._common.hardware import ceil_div, next_power_of_2
+from .._common.hardware import ceil_div
 from .._common.runtime.compiling import compilable
 from .._common.runtime.replay import allocate, launch, replayable
 from .._common.views import Vector
@@ -82,7 +82,8 @@ def fused_recurrent_kda(
         dtype = torch.float32 if initial_state is None else initial_state.dtype
         history = fresh_states(inputs, inputs.rows, True, dtype, zeroed=True)  # the kernel skips padded rows
         route = route._replace(final=history)
-    out = _launch(inputs, route, keep, num_accepted_tokens, use_qk_l2norm_in_kernel, gate, sigmoid_beta, out)
+    rule = StepRule.of(inputs, route, keep, normalize=use_qk_l2norm_in_kernel, raw_beta=sigmoid_beta)
+    out = _launch(inputs, route, rule, num_accepted_tokens, gate, out)
     assert route.result is not None
     return out, route.result
 
@@ -128,17 +129,16 @@ def fused_recurrent_gated_delta_rule(
         )
     keep = what_to_keep(route)
     check_speculation(inputs, route, keep, num_accepted_tokens, validate_data)
-    return _launch(inputs, route, keep, num_accepted_tokens, use_qk_l2norm_in_kernel), route.result
+    rule = StepRule.of(inputs, route, keep, normalize=use_qk_l2norm_in_kernel, raw_beta=False)
+    return _launch(inputs, route, rule, num_accepted_tokens), route.result
 
 
 def _launch(
     inputs: Inputs,
     route: StateRoute,
-    keep: Keep,
+    rule: StepRule,
     accepted: torch.Tensor | None,
-    normalize: bool,
     gate: Gate = ACTIVATED,
-    raw_beta: bool = False,
     out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     if out is None:
@@ -154,22 +154,13 @@ def _launch(
         *map(Tokens.of, (inputs.q, inputs.k, inputs.v, inputs.g, inputs.beta, out)),
         *gate,
         *route,
-        Vector.of(accepted),
-        Vector.of(inputs.offsets),
-        inputs.scale,
-        inputs.requests,
-        inputs.tokens,
-        HEADS=inputs.heads,
-        GROUP=inputs.heads // inputs.key_heads,
-        K=inputs.key_size,
-        V=inputs.value_size,
-        CHANNEL_GATE=inputs.is_kda,
-        NORMALIZE=bool(normalize),
-        RAW_BETA=bool(raw_beta),
-        KEEP=keep,
-        SPECULATIVE=route.has_columns,
-        BLOCK_K=next_power_of_2(inputs.key_size),
-        BLOCK_V=tile.values,
+        accepted=Vector.of(accepted),
+        offsets=Vector.of(inputs.offsets),
+        scale=inputs.scale,
+        requests=inputs.requests,
+        tokens=inputs.tokens,
+        SIZES=StepSizes.of(inputs, tile.values),
+        RULE=rule,
         num_warps=tile.warps,
         enable_fp_fusion=False,  # or each compiled variant fuses, and so rounds, in its own way
     )

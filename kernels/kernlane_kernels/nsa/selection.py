@@ -117,11 +117,22 @@ def _launch(
     capacity = min(blocks, tile_tokens * list_length)
     programs = batch * key_heads * tiles
     lists = allocate(q, (programs, 1 + capacity, 2), dtype=torch.int64)
-    tiling = {"GROUP": group, "BLOCK_SIZE": block_size, "ROWS": tile.rows}
+    tiling = {
+        "lists_ptr": lists,
+        "tokens": tokens,
+        "tiles": tiles,
+        "capacity": capacity,
+        "key_heads": key_heads,
+        "GROUP": group,
+        "BLOCK_SIZE": block_size,
+        "ROWS": tile.rows,
+    }
     launch(
         merge_lists_kernel,
         programs,
-        *(block_idx, *block_idx.stride(), lists, tokens, tiles, capacity, list_length, key_heads),
+        block_idx,
+        *block_idx.stride(),
+        list_length=list_length,
         **tiling,
         TILE_TOKENS=token_bits,
         ENTRIES=LIST_ENTRIES,
@@ -130,8 +141,10 @@ def _launch(
     launch(
         attention_kernel,
         programs,
-        *(Heads.of(q), Heads.of(k), Heads.of(v), out, lse, lists, abs(scale)),
-        *(tokens, tiles, capacity, key_heads),
+        *map(Heads.of, (q, k, v)),
+        out_ptr=out,
+        lse_ptr=lse,
+        scale=abs(scale),
         **tiling,
         D=size,
         NEGATE=scale < 0,

@@ -106,7 +106,10 @@ def _fused_delta_factors(A: torch.Tensor, B: torch.Tensor, alpha: torch.Tensor, 
         launch(
             delta_factors_kernel,
             A.numel() // SIZE**2,
-            *(A, B, alpha, transition, injection, 1 / tokens, tokens**-0.5, multiprocessors(A.device)),
+            *(A, B, alpha, transition, injection),
+            a_factor=1 / tokens,
+            b_factor=tokens**-0.5,
+            sm_count=multiprocessors(A.device),
             num_warps=8,
             enable_fp_fusion=False,  # or the variant for unaligned pointers could round differently
         )

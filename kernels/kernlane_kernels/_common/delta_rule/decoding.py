@@ -1,11 +1,12 @@
-"""Which states a decode step keeps, and the room that speculation needs for them."""
+"""A decode step: the constants of its kernel, the states that it keeps, and the room for speculation."""
 
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 import torch
 
 from ..checks import INDICES, check_tensor
 from ..data_checks import check_longest, check_range
+from ..hardware import next_power_of_2
 from .inputs import Inputs
 from .states import StateRoute, pooled_route
 
@@ -16,6 +17,37 @@ Keep = Literal[
     "table",  # the state after each token, in that token's column of the slot table
     "history",  # the state after each token, in a new tensor
 ]
+
+
+class StepSizes(NamedTuple):
+    """A kernel's `SIZES`, which Triton compiles in."""
+
+    KEY_HEADS: int
+    HEADS: int
+    GROUP: int  # value heads for each key head
+    K: int
+    V: int
+    BLOCK_K: int
+    BLOCK_V: int  # rows of a state that a program holds at once
+
+    @classmethod
+    def of(cls, inputs: Inputs, block_v: int) -> Self:
+        heads = inputs.key_heads, inputs.heads, inputs.heads // inputs.key_heads
+        return cls(*heads, inputs.key_size, inputs.value_size, next_power_of_2(inputs.key_size), block_v)
+
+
+class StepRule(NamedTuple):
+    """A kernel's `RULE`: the variant of the delta rule that Triton compiles."""
+
+    CHANNEL_GATE: bool  # KDA, rather than Gated DeltaNet
+    NORMALIZE: bool
+    RAW_BETA: bool
+    KEEP: Keep
+    SPECULATIVE: bool  # a request has a slot for each token
+
+    @classmethod
+    def of(cls, inputs: Inputs, route: StateRoute, keep: Keep, *, normalize: bool, raw_beta: bool) -> Self:
+        return cls(inputs.is_kda, bool(normalize), bool(raw_beta), keep, route.has_columns)
 
 
 def decode_route(

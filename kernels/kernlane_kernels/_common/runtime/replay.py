@@ -120,6 +120,7 @@ class Recorder(watch.Watch):
 RECORDS: dict[Hashable, Record | None] = {}
 """By the description of a call. None marks one that cannot be replayed."""
 
+_UNSEEN = object()
 _recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
@@ -134,8 +135,8 @@ def replayable(operator: Callable[P, R]) -> Callable[P, R]:
         arguments = (*args, *kwargs.values())
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
         key = (operator, *map(_describe, arguments), tuple(kwargs), torch.is_grad_enabled())
-        record = RECORDS.get(key, False)
-        if record:
+        record = RECORDS.get(key, _UNSEEN)
+        if isinstance(record, Record):
             return record.replay(tensors)  # type: ignore[no-any-return]
         if record is None:
             return operator(*args, **kwargs)
