@@ -7,12 +7,11 @@ import torch
 from conv_kda_calls import POOLS, assert_as_two_calls, assert_close, make_step, run
 from kernel_calls import ON_GPU, indices, uniform
 from kernel_checks import needs_gpu
-from launch_probes import compilations, same_bits, syncs_forbidden
+from launch_probes import same_bits
 from odd_tensors import needs_address_space, scattered, untouched
 
 import kernlane_refs
 from kernlane_kernels import fused_conv_recurrent_kda
-from kernlane_kernels._common.runtime import replay
 
 
 def tensors(step):
@@ -128,15 +127,6 @@ def test_slots_and_tokens_two_billion_elements_in():
     assert_as_two_calls(step, (output, *far.values()))
 
 
-def test_a_repeat_is_replayed_from_its_record(monkeypatch):
-    run(make_step([1], [1]))
-    monkeypatch.setattr(replay, "Recorder", None)
-    step = make_step([1], [2])
-    result = run(step)
-    monkeypatch.undo()
-    assert_as_two_calls(step, result)
-
-
 def assert_refused(step, blamed, **changes):
     step = step | changes
     pools = {name: tensor.clone() for name, tensor in tensors(step).items() if name in POOLS}
@@ -199,16 +189,3 @@ def test_no_window_is_overwritten_while_it_is_read(requests, key_heads, speculat
     first = run(step)
     assert_as_two_calls(step, first)
     assert all(same_bits(run(step), first) for _ in range(199))
-
-
-@needs_gpu
-def test_new_lengths_neither_compile_nor_wait():
-    heads = (3, 3, 128, 128)  # No other test has these, so none can have compiled on this one's behalf.
-    with compilations() as warming:
-        run(make_step([1], heads=heads))
-    steps = [make_step([length] * (1 + length % 3), heads=heads) for length in range(2, 20)]
-    with compilations() as later, syncs_forbidden():
-        for step in steps:
-            run(step)
-    assert warming, "the hook saw no compilation at all"
-    assert later == []

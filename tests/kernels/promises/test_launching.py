@@ -1,4 +1,4 @@
-"""How calls behave on a GPU: graphs, syncs, allocations, compilations, devices and repeatability."""
+"""The operators that keep a state, on a GPU: graphs with new lengths, allocations and repeatability."""
 
 import os
 import subprocess
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import triton
 from kernel_calls import make_call, make_speculative_call
 from kernel_checks import assert_repeatable, assert_right, assert_same_bits, needs_gpu
 from kernel_operators import CHUNKED, CONV, DECODERS, KERNELS, OPERATORS, each
@@ -50,18 +49,6 @@ def test_a_graph_replays_with_new_drafts_and_acceptance(operator):
     assert_replay_follows_new_inputs(captured, later)
 
 
-@each(OPERATORS)
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_the_host_never_waits(operator):
-    call = make_call(operator)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        result = call.run()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert_right(call, result)
-
-
 @needs_caching_allocator
 @each(DECODERS)
 @pytest.mark.parametrize("speculative", [False, True], ids=["plain", "speculative"])
@@ -78,23 +65,6 @@ def test_decode_allocates_only_its_output(operator, speculative):
     assert output.untyped_storage().nbytes() == output.nbytes
 
 
-@each(KERNELS)
-def test_new_lengths_compile_nothing(operator, monkeypatch):
-    # No other test has these dtypes together, so none can have compiled a variant on this one's behalf.
-    dtypes = {"dtype": torch.float16, "pool_dtype": torch.bfloat16, "index_dtype": torch.int64}
-    compiled = []
-    monkeypatch.setattr(
-        triton.knobs.runtime, "jit_post_compile_hook", lambda **event: compiled.append(event["repr"])
-    )
-    for length in (1, 17):
-        make_call(operator, [length], **dtypes).launch()
-    assert compiled, "the hook saw no compilation at all"
-    compiled.clear()
-    for length in range(2, 50):
-        make_call(operator, [length], **dtypes).launch()
-    assert compiled == []
-
-
 def test_the_first_call_of_a_process_updates_the_state_once():
     """An autotuner would run the kernel on the live pool many times over."""
     script = (
@@ -104,18 +74,6 @@ def test_the_first_call_of_a_process_updates_the_state_once():
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(answers), *sys.path])}
     process = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
-
-
-@pytest.mark.requires(gpu=True, gpus=2)
-@each(KERNELS)
-def test_launches_go_to_the_tensors_device(operator):
-    with torch.cuda.device(1):
-        call = make_call(operator)
-    with torch.cuda.device(0):
-        result = call.run()
-        assert torch.cuda.current_device() == 0
-    assert result.output.device == torch.device("cuda", 1)
-    assert_right(call, result)
 
 
 @each(DECODERS)

@@ -8,32 +8,23 @@ import torch
 from kernel_calls import indices, make_call
 from kernel_checks import assert_right
 from kernel_operators import CONV_UPDATE, KDA_DECODE, KDA_EXTEND, OPERATORS, each
-
-from kernlane_kernels._common.runtime.replay import Record
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    """The records that have been replayed during the test."""
-    replayed, replay = [], Record.replay
-    monkeypatch.setattr(Record, "replay", lambda *call: replayed.append(call[0]) or replay(*call))
-    return replayed
+from launch_probes import replays
 
 
 @each(OPERATORS)
-def test_a_repeat_reads_its_own_tensors(operator, replays):
+def test_a_repeat_reads_its_own_lengths(operator):
     make_call(operator, [2, 1]).run()
-    replays.clear()
-    assert_right(make_call(operator, [1, 2]))
-    assert len(replays) == 1
+    with replays() as replayed:
+        assert_right(make_call(operator, [1, 2]))
+    assert len(replayed) == 1
 
 
 @pytest.mark.parametrize("container", [list, torch.tensor], ids=["list", "tensor"])
-def test_lengths_on_the_host_do_not_prevent_a_repeat(container, replays):
+def test_lengths_on_the_host_do_not_prevent_a_repeat(container):
     for lengths in ([2, 1], [1, 2]):
-        replays.clear()
-        assert_right(make_call(KDA_EXTEND, lengths).but(extend_seq_lens_cpu=container(lengths)))
-    assert len(replays) == 1
+        with replays() as replayed:
+            assert_right(make_call(KDA_EXTEND, lengths).but(extend_seq_lens_cpu=container(lengths)))
+    assert len(replayed) == 1
 
 
 def test_a_first_call_with_one_tensor_as_q_and_k_does_not_tie_them():

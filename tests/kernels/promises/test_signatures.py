@@ -3,11 +3,12 @@
 import inspect
 
 import pytest
+from operator_table import NOT_OPERATORS
 
 import kernlane_kernels
 import kernlane_refs
 
-FUNCTIONS = sorted({*kernlane_kernels.__all__, *kernlane_refs.__all__} - {"can_use_vdn_delta_factors"})
+FUNCTIONS = sorted({*kernlane_kernels.__all__, *kernlane_refs.__all__} - NOT_OPERATORS)
 
 
 def parameters(package, function):

@@ -16,6 +16,7 @@ from kernel_operators import (
     each,
 )
 from nsa_calls import make_selection
+from operator_table import copied, every_operator, tensors_in
 from torch.utils._python_dispatch import TorchDispatchMode
 from vdn_calls import assert_factors_match, make_frames
 
@@ -52,14 +53,6 @@ def function_of(operator):
 
 def small_call(operator, lengths=(1, 1), **options):
     return make_call(operator, lengths, **FEW_HEADS, **options)
-
-
-def tensors_in(arguments):
-    return {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
-
-
-def copied(arguments):
-    return arguments | {name: tensor.clone() for name, tensor in tensors_in(arguments).items()}
 
 
 def assert_as_eager(function, traced, arguments):
@@ -103,10 +96,9 @@ def assert_op_is_sound(function, arguments, written):
     torch.library.opcheck(op, values)
 
 
-@each(OPERATORS)
-def test_a_traced_call(operator):
-    function = function_of(operator)
-    assert_as_eager(function, compiled(function), small_call(operator, [1]).arguments())
+@every_operator
+def test_a_traced_call(row):
+    assert_as_eager(row.function, compiled(row.function), row.draw(1))
 
 
 @each(OPERATORS)
@@ -155,7 +147,6 @@ def test_results_and_mutations_follow_the_options(operator, changes, written):
 
 @pytest.mark.parametrize("out", [False, True], ids=["new output", "out"])
 def test_the_one_launch_step(out):
-    """`test_graphs.py` compiles it."""
     step = make_step([1], [2])
     if out:
         step["out"] = step["x"].new_zeros(1, 1, *step["initial_state"].shape[1:3])

@@ -1,4 +1,4 @@
-"""Ways to watch a function of tensors run on a GPU."""
+"""Ways to watch a function of tensors run. A probe that may be blind proves that it is not."""
 
 import warnings
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ import pytest
 import torch
 import triton
 
-from kernlane_kernels._common.runtime.replay import Record
+from kernlane_kernels._common.runtime import replay
 
 
 def replayed(function, captured, later):
@@ -35,11 +35,11 @@ def graph_of(step):
     with torch.cuda.graph(graph):
         result = step()
 
-    def replay():
+    def replay_graph():
         graph.replay()
         return result
 
-    return replay
+    return replay_graph
 
 
 @contextmanager
@@ -48,26 +48,36 @@ def syncs_forbidden():
         warnings.filterwarnings("ignore", "Synchronization debug mode")
         torch.cuda.set_sync_debug_mode("error")
     try:
+        with pytest.raises(RuntimeError, match="synchronizing"):
+            torch.ones(1, device="cuda").item()
         yield
     finally:
         torch.cuda.set_sync_debug_mode("default")
 
 
 @contextmanager
-def compilations():
-    """A list that grows by each variant compiled in the block."""
-    variants = []
-    with triton.knobs.runtime.scope():
-        triton.knobs.runtime.jit_post_compile_hook = lambda **event: variants.append(event["repr"])
+def variants_launched():
+    """The set of compiled variants that the block launches, whichever test compiled them first."""
+    variants, run = set(), triton.JITFunction.run
+
+    def run_and_note(*args, **kwargs):
+        compiled = run(*args, **kwargs)
+        variants.add((compiled.name, compiled.hash))
+        return compiled
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(triton.JITFunction, "run", run_and_note)
+        patch.setattr(replay, "ENABLED", False)  # A replay goes round Triton's choice of variant.
         yield variants
+    assert variants, "the probe saw no launch at all"
 
 
 @contextmanager
 def replays():
     """A list that grows by each record replayed in the block."""
-    records, replay = [], Record.replay
+    records, repeat = [], replay.Record.replay
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Record, "replay", lambda *call: records.append(call[0]) or replay(*call))
+        patch.setattr(replay.Record, "replay", lambda *call: records.append(call[0]) or repeat(*call))
         yield records
 
 

@@ -1,9 +1,9 @@
-"""How the VDN factors behave on a GPU: graphs, syncs, compilations, devices, repeatability and size."""
+"""VDN's two paths and its unfused rules on a GPU: graphs, bad matrices, repeatability and size."""
 
 import pytest
 import torch
 from kernel_checks import needs_gpu
-from launch_probes import compilations, replayed, same_bits, syncs_forbidden
+from launch_probes import replayed, same_bits, syncs_forbidden
 from torch.nn.functional import pad
 from vdn_calls import SOLVING_RULES, Frames, assert_factors_match, assert_in_band, make_frames
 
@@ -44,23 +44,6 @@ def test_the_host_never_waits_even_for_a_bad_matrix(rule, fused):
         result = frames.apply(rule, fused=fused)
     assert result[0][0].isnan().all()
     assert_factors_match([factor[1:] for factor in result], frames.map(lambda x: x[1:]).expected(rule))
-
-
-def test_new_batches_and_frame_lengths_compile_nothing():
-    for size in (1, 16, 17):
-        make_frames(size).apply("vdn_scaled", tokens=size, fused=True)
-    with compilations() as variants:
-        for size in range(18, 61):
-            make_frames(size).apply("vdn_scaled", tokens=size, fused=True)
-    assert variants == []
-
-
-@pytest.mark.requires(gpus=2)
-def test_launches_go_to_the_tensors_device():
-    frames = make_frames(16).map(lambda tensor: tensor.to("cuda:1"))
-    result = frames.run()
-    assert [torch.cuda.current_device(), *(factor.device.index for factor in result)] == [0, 1, 1]
-    assert_in_band(frames, result)
 
 
 def test_both_paths_repeat_their_bits():
