@@ -42,17 +42,13 @@ def is_enabled() -> bool:
 ENABLED = is_enabled()
 
 
-class Allocation(NamedTuple):
-    shape: Sequence[int]
-    strides: Sequence[int]
-    dtype: torch.dtype
-    zeroed: bool
-
-
-class Launch(NamedTuple):
-    run: Callable[..., object]
-    arguments: list[Any]  # with no tensors, which a record must not keep alive
-    tensor_at: dict[int, int]  # from an argument's position to its tensor's number
+# Plain tuples, since a first call would spend a microsecond on making each named one.
+Allocation = tuple[Sequence[int], Sequence[int], torch.dtype, bool]
+"""Shape, strides, dtype, and whether it starts as zeros."""
+Gap = tuple[int, int, Any, tuple[Any, ...]]
+"""Where a launch takes a tensor: its position, the tensor's number, and any view's type and other fields."""
+Launch = tuple[Callable[..., object], list[Any], list[Gap]]
+"""What to call, and its arguments, with gaps for the tensors, which a record must not keep alive."""
 
 
 class Record(NamedTuple):
@@ -69,10 +65,11 @@ class Record(NamedTuple):
             tensor = torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
             tensors.append(tensor.zero_() if zeroed else tensor)
         with launching_on(self.device):
-            for run, template, tensor_at in self.launches:
+            for run, template, gaps in self.launches:
                 arguments = template.copy()
-                for position, number in tensor_at.items():
-                    arguments[position] = _with_tensor(template[position], tensors[number])
+                for position, number, view, fields in gaps:
+                    tensor = tensors[number]
+                    arguments[position] = tuple.__new__(view, (tensor, *fields)) if view else tensor
                 run(*arguments)
         results = [None if number is None else tensors[number] for number in self.results]
         return tuple(results) if self.returns_tuple else results[0]
@@ -89,32 +86,45 @@ class Recorder(watch.Watch):
     def record(self, result: Any) -> Record | None:
         """None unless the launches used each tensor and no other, and the results are among those tensors.
 
-        That rules out a tensor that was copied, two that share an address, and a result that is a view.
+        That rules out a tensor that was copied, one that was given twice, and a result that is a view.
         """
         if self.touched_data or not self.launches:
             return None
-        numbers = {(tensor.data_ptr(), tensor.dtype): number for number, tensor in enumerate(self.tensors)}
-        launches = []
+        numbers = {id(tensor): number for number, tensor in enumerate(self.tensors)}
+        launches, used = [], set()
         for run, arguments in self.launches:
-            tensor_at = {}
+            gaps: list[Gap] = []
             for position, argument in enumerate(arguments):
                 if type(argument) in _PLAIN:
                     continue
-                if (tensor := _tensor_in(argument)) is not None:
-                    tensor_at[position] = numbers.get((tensor.data_ptr(), tensor.dtype), -1)
-                    argument = arguments[position] = _with_tensor(argument, None)
-                if not _PLAIN.issuperset(map(type, argument if isinstance(argument, tuple) else [argument])):
+                tensor, view, fields = argument, None, ()
+                if isinstance(argument, tuple) and argument:
+                    tensor, view, fields = argument[0], type(argument), argument[1:]
+                    if not _PLAIN.issuperset(map(type, fields)):
+                        return None
+                    if type(tensor) in _PLAIN:
+                        continue
+                number = numbers.get(id(tensor))
+                if number is None and (number := self._number_by_address(tensor)) is None:
                     return None
-            launches.append(Launch(run, arguments, tensor_at))
-        used = {number for launch in launches for number in launch.tensor_at.values()}
-        if used != set(range(len(self.tensors))):
-            return None
+                arguments[position] = None
+                gaps.append((position, number, view, fields))
+                used.add(number)
+            launches.append((run, arguments, gaps))
         returns_tuple = type(result) is tuple
-        number_of = {id(tensor): number for number, tensor in enumerate(self.tensors)} | {id(None): None}
-        results = [number_of.get(id(part), -1) for part in (result if returns_tuple else [result])]
-        if -1 in results:
+        parts = result if returns_tuple else [result]
+        results = [None if part is None else numbers.get(id(part), -1) for part in parts]
+        if len(used) < len(self.tensors) or -1 in results:
             return None
         return Record(self.tensors[0].device, self.allocations, launches, results, returns_tuple)
+
+    def _number_by_address(self, view: object) -> int | None:
+        """A kernel gets only an address and a type, so a view may stand for the one tensor that has both."""
+        if not isinstance(view, torch.Tensor):
+            return None
+        address = view.data_ptr()
+        found = [number for number, tensor in enumerate(self.tensors) if tensor.data_ptr() == address]
+        return found[0] if len(found) == 1 and self.tensors[found[0]].dtype == view.dtype else None
 
 
 RECORDS: dict[Hashable, Record | None] = {}
@@ -165,7 +175,7 @@ def allocate(
         return _new_tensor(like, shape, dtype, zeroed)
     tensor = recorder.paused(_new_tensor, like, shape, dtype, zeroed)
     recorder.tensors.append(tensor)
-    recorder.allocations.append(Allocation(tensor.shape, tensor.stride(), tensor.dtype, zeroed))
+    recorder.allocations.append((tensor.shape, tensor.stride(), tensor.dtype, zeroed))
     return tensor
 
 
@@ -228,7 +238,3 @@ def _tensor_in(argument: object) -> torch.Tensor | None:
     """Kernels take a tensor bare, or as the first field of a view."""
     tensor = argument[0] if isinstance(argument, tuple) and argument else argument
     return tensor if isinstance(tensor, torch.Tensor) else None
-
-
-def _with_tensor(argument: Any, tensor: torch.Tensor | None) -> Any:
-    return tuple.__new__(type(argument), (tensor, *argument[1:])) if isinstance(argument, tuple) else tensor
