@@ -1,0 +1,1 @@
+"""The manual stays true to the repository."""
