@@ -1,0 +1,21 @@
+name: kernlane pull request
+
+on:
+  pull_request:
+    types: [opened, reopened, synchronize, labeled, unlabeled]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: kernlane-${{ github.event_name }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  kernlane:
+    name: kernlane
+    # actionlint does not know the `$/` form that zizmor prefers.
+    uses: ./.github/workflows/kernlane.yml # zizmor: ignore[self-repository]
+    with:
+      # The label asks for the GPU jobs. They still wait for the environment's reviewers, at each push.
+      targets: cpu compile ${{ contains(github.event.pull_request.labels.*.name, 'gpu') && 'gpu' || '' }}

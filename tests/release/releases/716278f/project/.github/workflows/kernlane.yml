@@ -1,0 +1,139 @@
+# Plan, run the shards, and report. The nightly and pull request workflows call this one.
+name: kernlane
+
+on:
+  workflow_call:
+    inputs:
+      targets:
+        description: What to run, as for `kernlane fleet`
+        type: string
+        required: true
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    name: plan
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    outputs:
+      hosted: ${{ steps.fleet.outputs.hosted }}
+      gpu: ${{ steps.fleet.outputs.gpu }}
+      expect: ${{ steps.fleet.outputs.expect }}
+      history: ${{ steps.history.outputs.cache-matched-key }}
+    steps:
+      - &checkout
+        uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - &restore-history
+        id: history
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/history
+          key: kernlane-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: kernlane-history-
+      - name: List the jobs, and freeze the durations that every shard plans by
+        id: fleet
+        env:
+          TARGETS: ${{ inputs.targets }}
+        run: >-
+          ./noxw -s fleet -- "$TARGETS" --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/plan" --github
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: plan
+          path: ${{ runner.temp }}/plan
+          overwrite: true
+
+  hosted:
+    name: ${{ matrix.name }}
+    needs: plan
+    if: needs.plan.outputs.hosted != '[]'
+    # Never from the plan, which a pull request's code has written: this job needs no approval.
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.hosted) }}
+    # runner.temp is emptied for each job and lies outside the source. So no older result is uploaded,
+    # and no download counts as a change to the source.
+    steps: &run-one-job
+      - *checkout
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: plan
+          path: ${{ runner.temp }}/plan
+      - name: Run
+        env:
+          NAME: ${{ matrix.name }}
+          SESSION: ${{ matrix.session }}
+          SHARD: ${{ matrix.shard }}
+          SHARDS: ${{ matrix.shards }}
+        # With `exec`, a cancel's signal reaches nox, and not only the shell.
+        run: >-
+          exec ./noxw -s "$SESSION" -- --out "$RUNNER_TEMP/runs/$NAME"
+          ${SHARD:+--shard "$SHARD" --shards "$SHARDS" --durations "$RUNNER_TEMP/plan/durations.json"}
+      - if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: run-${{ matrix.name }}
+          path: ${{ runner.temp }}/runs
+          overwrite: true
+
+  gpu:
+    name: ${{ matrix.name }}
+    needs: plan
+    if: needs.plan.outputs.gpu != '[]'
+    # Give the environment `gpu` required reviewers. Without them, it lets every job through.
+    environment: >-
+      ${{ (github.event_name == 'schedule' || github.event_name == 'workflow_dispatch')
+      && 'gpu-nightly' || 'gpu' }}
+    runs-on: ${{ matrix.labels }}
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.gpu) }}
+    steps: *run-one-job
+
+  report:
+    name: report
+    needs: [plan, hosted, gpu]
+    # After a cancel too. A required check that is skipped counts as passed.
+    if: always()
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - *checkout
+      - *restore-history
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: run-*
+          path: results/github/runs
+          merge-multiple: true # Or one artifact would be laid out differently from several.
+      - name: Join the runs
+        env:
+          EXPECT: ${{ needs.plan.outputs.expect }}
+          KERNLANE_NEEDS: ${{ toJSON(needs) }}
+        run: >-
+          ./noxw -s matrix -- results/github/runs --expect "$EXPECT" --history "$RUNNER_TEMP/history"
+          --out results/github --github
+      - if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: report-${{ github.run_attempt }} # A re-run must not erase the failure before it.
+          path: results/github
+      # A restore that fails is only a warning. Saving after one would replace the history with one night.
+      - if: >-
+          always() && github.event_name == 'schedule'
+          && (steps.history.outputs.cache-matched-key != '' || needs.plan.outputs.history == '')
+        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/history
+          key: kernlane-history-${{ github.run_id }}-${{ github.run_attempt }}

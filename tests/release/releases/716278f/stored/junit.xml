@@ -1,0 +1,45 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites generator="kernlane" format="1" tests="16" failures="2" errors="3" skipped="6" time="1.538">
+<testsuite name="cpu" tests="6" failures="1" errors="1" skipped="3" time="0.578">
+<testcase name="tests/test_disabled.py" classname="tests.test_disabled" time="0.000"><properties><property name="nodeid" value="tests/test_disabled.py"/></properties><skipped message="disabled: switched off" type="skipped">disabled: switched off</skipped></testcase>
+<testcase name="tests/test_needs.py" classname="tests.test_needs" time="0.000"><properties><property name="nodeid" value="tests/test_needs.py"/></properties><skipped message="registered for 1-gpu-h100; registered for inference" type="skipped">registered for 1-gpu-h100; registered for inference</skipped></testcase>
+<testcase name="scripts/show.py" classname="scripts.show" time="0.493"><properties><property name="nodeid" value="scripts/show.py"/></properties></testcase>
+<testcase name="test_answer" classname="tests.test_answer" time="0.014"><properties><property name="nodeid" value="tests/test_answer.py::test_answer"/></properties><failure message="assert 41 == 42" type="failed">assert 41 == 42
+
+E   assert 41 == 42
+
+kernlane repro /sample/stored/runs/cpu tests/test_answer.py::test_answer</failure></testcase>
+<testcase name="test_crash_on_a_wrong_answer" classname="tests.test_answer" time="0.055"><properties><property name="nodeid" value="tests/test_answer.py::test_crash_on_a_wrong_answer"/></properties><error message="the test process exited with code 7" type="crashed">the test process exited with code 7
+
+kernlane repro /sample/stored/runs/cpu tests/test_answer.py::test_crash_on_a_wrong_answer</error></testcase>
+<testcase name="test_known_failure" classname="tests.test_answer" time="0.016"><properties><property name="nodeid" value="tests/test_answer.py::test_known_failure"/></properties><skipped message="known failure until 2999-01-01: https://example.com/issues/1" type="xfailed">known failure until 2999-01-01: https://example.com/issues/1
+assert 41 == 0
+
+E   assert 41 == 0</skipped></testcase>
+</testsuite>
+<testsuite name="h100" tests="8" failures="1" errors="1" skipped="3" time="0.392">
+<testcase name="tests/test_disabled.py" classname="tests.test_disabled" time="0.000"><properties><property name="nodeid" value="tests/test_disabled.py"/></properties><skipped message="disabled: switched off" type="skipped">disabled: switched off</skipped></testcase>
+<testcase name="scripts/show.py" classname="scripts.show" time="0.376"><properties><property name="nodeid" value="scripts/show.py"/></properties></testcase>
+<testcase name="test_answer" classname="tests.test_answer" time="0.005"><properties><property name="nodeid" value="tests/test_answer.py::test_answer"/></properties><failure message="assert 41 == 42" type="failed">assert 41 == 42
+
+E   assert 41 == 42
+
+kernlane repro /sample/stored/runs/h100 tests/test_answer.py::test_answer</failure></testcase>
+<testcase name="test_crash_on_a_wrong_answer" classname="tests.test_answer" time="0.000"><properties><property name="nodeid" value="tests/test_answer.py::test_crash_on_a_wrong_answer"/></properties><error message="the test process exited with code 7" type="crashed">the test process exited with code 7
+
+kernlane repro /sample/stored/runs/h100 tests/test_answer.py::test_crash_on_a_wrong_answer</error></testcase>
+<testcase name="test_known_failure" classname="tests.test_answer" time="0.005"><properties><property name="nodeid" value="tests/test_answer.py::test_known_failure"/></properties><skipped message="known failure until 2999-01-01: https://example.com/issues/1" type="xfailed">known failure until 2999-01-01: https://example.com/issues/1
+assert 41 == 0
+
+E   assert 41 == 0</skipped></testcase>
+<testcase name="test_environment" classname="tests.test_needs" time="0.002"><properties><property name="nodeid" value="tests/test_needs.py::test_environment"/></properties></testcase>
+<testcase name="test_one_card" classname="tests.test_needs" time="0.002"><properties><property name="nodeid" value="tests/test_needs.py::test_one_card"/></properties></testcase>
+<testcase name="test_two_cards" classname="tests.test_needs" time="0.002"><properties><property name="nodeid" value="tests/test_needs.py::test_two_cards"/></properties><skipped message="needs 2 GPUs, found 1" type="skipped">needs 2 GPUs, found 1</skipped></testcase>
+</testsuite>
+<testsuite name="compile-h100" tests="1" failures="0" errors="0" skipped="0" time="0.568">
+<testcase name="test_fill" classname="compile.cases_fill" time="0.568"><properties><property name="nodeid" value="compile/cases_fill.py::test_fill"/></properties></testcase>
+</testsuite>
+<testsuite name="kernlane" tests="1" failures="0" errors="1" skipped="0" time="0.000">
+<testcase name="decode" classname="Made-up card" time="0.000"><properties><property name="nodeid" value="Made-up card::decode"/></properties><error message="130.0 µs, 30% over the usual 100.0 ± 0.1 of 1 run" type="error">130.0 µs, 30% over the usual 100.0 ± 0.1 of 1 run</error></testcase>
+</testsuite>
+</testsuites>
