@@ -266,6 +266,13 @@ def test_each_operator_has_a_limit_of_traces_to_itself():
             compiled(function_of(operator), "eager")(**small_call(operator, []).arguments())
 
 
+def test_a_parameter_that_no_op_can_take_is_named_as_the_operator_is_defined():
+    def operator(x: torch.Tensor, sizes: dict): ...
+
+    with pytest.raises(TypeError, match="cannot take `sizes: dict`"):
+        compiling.compilable(lambda call: call["x"])(operator)
+
+
 def test_an_eager_call_bypasses_the_dispatcher():
     with OpCalls() as seen:
         small_call(CONV_UPDATE).launch()

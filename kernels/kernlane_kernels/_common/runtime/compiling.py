@@ -42,6 +42,7 @@ _KINDS: dict[object, Kind] = {
     bool: Kind("bool", (int, NoneType), "True or False"),
     int: Kind("SymInt", (int, torch.SymInt), "a Python int"),
     int | None: Kind("SymInt?", (int, torch.SymInt, NoneType), "a Python int"),
+    float: Kind("float", (float, int), "a Python number"),
     float | None: Kind("float?", (float, int, NoneType), "a Python number"),
     str: Kind("str", (str,), "a string"),
     str | bool | None: Kind("str?", (str, bool, NoneType), "a string, True, False or None"),
@@ -68,7 +69,7 @@ def compilable(
 
     def decorate(operator: Callable[P, R]) -> Callable[P, R]:
         signature = inspect.signature(operator)
-        kinds = {n: _KINDS[p.annotation] for n, p in signature.parameters.items() if n not in ignores}
+        kinds = {n: _kind_of(p) for n, p in signature.parameters.items() if n not in ignores}
         bind = _binder(signature, kinds)
         count = 1 if signature.return_annotation is Tensor else 2
         name = operator.__name__.lstrip("_")
@@ -100,6 +101,13 @@ def compilable(
         return call
 
     return decorate
+
+
+def _kind_of(parameter: inspect.Parameter) -> Kind:
+    if parameter.annotation not in _KINDS:
+        accepted = ", ".join(map(inspect.formatannotation, _KINDS))
+        raise TypeError(f"an op cannot take `{parameter}`; annotate it as one of {accepted}")
+    return _KINDS[parameter.annotation]
 
 
 def _register(
