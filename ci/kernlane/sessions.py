@@ -19,7 +19,7 @@ from kernlane.util.typed_data import read_toml
 
 __all__ = ["add_sessions"]
 
-_PIPELINE_MODULES = ["jinja2", "junitparser", "psutil", "pynvml", "pytest", "rich", "xdist"]
+_PIPELINE_MODULES = ["jinja2", "psutil", "pynvml", "pytest", "rich", "xdist"]
 
 
 @dataclass(frozen=True)

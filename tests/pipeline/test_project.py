@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from kernlane.config.settings import load_project
 from kernlane.config.targets import load_table
 from kernlane.sessions import Environments
-from kernlane.util.installation import dependencies
+from kernlane.util.installation import dependencies, version
 from pipeline.support.sandbox import H100, REPOSITORY, fake_gpus
 
 PIPELINE = REPOSITORY / "ci" / "kernlane"
@@ -67,15 +67,12 @@ def test_the_host_side_needs_neither_the_gpu_stack_nor_the_test_side(sandbox):
 
 
 def test_the_plugin_needs_neither_the_gpu_stack_nor_the_hosts_libraries(sandbox):
-    host_libraries = {"junitparser", "psutil", "pynvml", "rich"}
+    host_libraries = {"jinja2", "psutil", "pynvml", "rich"}
     assert not modules_loaded_by(sandbox, "kernlane.testing.plugin") & (GPU_STACK | host_libraries)
 
 
-@pytest.mark.parametrize(
-    ("package", "module"), [("junitparser", "evidence/junit.py"), ("pynvml", "preflight/nvml.py")]
-)
-def test_one_module_calls_each_outside_library(package, module):
-    assert importers(PIPELINE, {package}) == {module}
+def test_one_module_calls_nvml():
+    assert importers(PIPELINE, {"pynvml"}) == {"preflight/nvml.py"}
 
 
 def test_files_that_mypy_spares_hold_only_device_code():
@@ -115,6 +112,12 @@ def test_the_wheel_holds_the_three_packages(wheel):
     with zipfile.ZipFile(wheel) as archive:
         packages = {name.partition("/")[0] for name in archive.namelist() if ".dist-info/" not in name}
     assert packages == {"kernlane", "kernlane_kernels", "kernlane_refs"}
+
+
+def test_the_wheel_ships_only_the_workflows_that_run_kernlane(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = {name.rpartition("/")[2] for name in archive.namelist() if "/workflows/" in name}
+    assert shipped == {file.name for file in REPOSITORY.glob(".github/workflows/kernlane*.yml")}
 
 
 def link_with_dependencies(requirements, site):
@@ -172,6 +175,10 @@ def test_an_install_adopts_and_runs_another_repository(kind, wheel, sdist, check
     venv, repository = tmp_path / "venv", f"git+{sdist.root.as_uri()}"
     site = install(wheel if kind == "wheel" else repository, venv)
     checkout.commit(ANOTHER_REPOSITORY)
+    assert (
+        subprocess.check_output([venv / "bin" / "kernlane", "--version"], env={}, text=True)
+        == f"kernlane {version()}\n"
+    )
     assert call(checkout, venv / "bin" / "kernlane", "init", "h100", venv=venv) == 0
     origins = {
         "wheel": f"{wheel.as_uri()}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}",

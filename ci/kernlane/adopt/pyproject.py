@@ -1,6 +1,5 @@
 """What an adopting project's own configuration says, and the settings that suit it."""
 
-import codecs
 import json
 import os
 import re
@@ -28,7 +27,6 @@ _PYTEST_FILES = (
     "tox.ini",
     "setup.cfg",
 )
-_WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Pyproject:
@@ -43,14 +41,13 @@ class Pyproject:
         return "kernlane" in self._table("tool")
 
     def addition(self, cards: Sequence[str]) -> bytes:
-        """To follow the file's last byte, in its encoding and with its line ends."""
+        """To follow the file's last byte, with its line ends."""
         old = self._path.read_bytes() if self._path.exists() else b""
         if self._path.exists() and not os.access(self._path, os.W_OK):
             raise UsageError(
                 f"{self._path} is read-only, and needs a [tool.kernlane] table; make it writable"
             )
-        encoding = _WIDE_ENCODINGS.get(old[:2], "utf-8")
-        text = old.decode(encoding).removeprefix("\ufeff")
+        text = old.decode("utf-8-sig")
         gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
         addition = (gap + self._settings(cards)).replace("\n", "\r\n" if "\r\n" in text else "\n")
         try:
@@ -59,7 +56,7 @@ class Pyproject:
             raise UsageError(
                 f"{self._path} has `tool = ...`, which cannot gain a table; write it as [tool]"
             ) from None
-        return addition.encode(encoding)
+        return addition.encode()
 
     def requirements(self) -> str:
         """The project's dependencies, and those of its test extra or group."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from kernlane.config.request import Options
+from kernlane.config.request import RESULTS, Options
 from kernlane.config.settings import MAX_SECONDS
 from kernlane.contract import sanitizer
 from kernlane.engines.choose import ENGINES
 from kernlane.util.errors import UsageError, suggest
+from kernlane.util.installation import version
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,8 +40,11 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     }
     if not words or words[0] in ("-h", "--help"):
         commands = "\n".join(f"  {name:<9}{parser.description}" for name, parser in parsers.items())
-        print(f"usage: kernlane COMMAND [--help]\n\n{commands}")
-        raise SystemExit(0 if words else 2)
+        print(f"usage: kernlane COMMAND [--help]\n       kernlane --version\n\n{commands}")
+        raise SystemExit(0 if words else UsageError.exit_code)
+    if words[0] == "--version":
+        print(f"kernlane {version()}")
+        raise SystemExit(0)
     command, *rest = words
     if command not in parsers:
         raise UsageError(f"unknown command {command!r}; {suggest(command, parsers)}")
@@ -174,7 +178,7 @@ def _matrix() -> _Parser:
     _add_history(parser)
     add("--github", action="store_true", help="also write a workflow's job summary and annotations")
     add("--mixed-revisions", action="store_true", help="accept runs of different source revisions")
-    add("--out", metavar="DIR", type=Path, default=Path("results"), help="gets the report (default: results)")
+    add("--out", metavar="DIR", type=Path, default=RESULTS, help="gets the report (default: results)")
     return parser
 
 
@@ -203,9 +207,7 @@ def _slurm() -> _Parser:
     add("--shards", metavar="N", type=_whole(1, 10_000), help="for each target (default: the settings')")
     _add_history(parser)
     add("--wait", action="store_true", help="wait for the matrix, and exit with its verdict")
-    add(
-        "--out", metavar="DIR", type=Path, default=Path("results"), help="on a shared disk (default: results)"
-    )
+    add("--out", metavar="DIR", type=Path, default=RESULTS, help="on a shared disk (default: results)")
     return parser
 
 

@@ -10,16 +10,18 @@ from pathlib import Path
 
 from kernlane.adopt import adopt
 from kernlane.cli.arguments import options_of, parse_arguments, parse_run, salvage_arguments
-from kernlane.config.request import machine_request, make_request
+from kernlane.config.columns import column_name, unusual_stack
+from kernlane.config.request import RESULTS, machine_request, make_request
 from kernlane.config.settings import load_project
 from kernlane.config.targets import Stack, Target
+from kernlane.contract import layout
 from kernlane.engines.choose import require_runtime
 from kernlane.engines.containers.image_inputs import read_recipe
 from kernlane.engines.containers.images import Supply
 from kernlane.history import write_durations
 from kernlane.model.hardware import dotted
 from kernlane.model.matrix import Matrix, Verdict
-from kernlane.preflight.checks import diagnose
+from kernlane.preflight import diagnose
 from kernlane.preflight.hardware_checks import Level
 from kernlane.report.merge import merge
 from kernlane.report.summary import Cell, Table, summarise
@@ -33,11 +35,11 @@ from kernlane.schedulers.github.jobs import EVERYTHING, list_jobs, outputs
 from kernlane.schedulers.github.publish import publish
 from kernlane.schedulers.github.runner import guarded_log, set_outputs
 from kernlane.schedulers.slurm import Submission
-from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.errors import CannotRunError, KernlaneError, UsageError
 from kernlane.util.stamped_files import check_out_folder
 from kernlane.util.text import one_line, say
 
-_USAGE_EXIT_CODE = 2
+_COMPILE_REPORT = RESULTS / "compile"  # Of several targets together.
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -64,32 +66,32 @@ def _dispatch(words: Sequence[str]) -> int:
     try:
         arguments = parse_arguments(words)
         return commands[vars(arguments).pop("command")](arguments)
-    except UsageError as error:
-        with contextlib.suppress(UsageError, OSError):
-            _hide_older_results(salvage_arguments(words), str(error))
-        return _complain(str(error), _USAGE_EXIT_CODE)
-    except CannotRunError as error:
-        return _complain(str(error), Verdict.INCOMPLETE.exit_code)
+    except KernlaneError as error:
+        if isinstance(error, UsageError):
+            with contextlib.suppress(UsageError, OSError):
+                _hide_older_results(salvage_arguments(words), str(error))
+        return _complain(error)
     except OSError as error:
-        return _complain(
-            f"{error}; check that --out can be written and has room", Verdict.INCOMPLETE.exit_code
-        )
+        return _complain(CannotRunError(f"{error}; check that --out can be written and has room"))
     except KeyboardInterrupt:
-        return _complain("cancelled", Verdict.INCOMPLETE.exit_code)
+        return _complain(CannotRunError("cancelled"))
 
 
 def _hide_older_results(arguments: Namespace, problem: str) -> None:
     """A refused command must not leave an older green where its own results are looked for."""
-    out, results = arguments.out, Path("results")
-    stack = f"-{arguments.stack.lower()}" if arguments.stack else ""
+    out = arguments.out
     match [name.lower() for name in _split(arguments.names)]:
         case ["run", target, *_] if not arguments.resume:
-            runs = reports = [out or results / "-".join(filter(None, [target + stack, arguments.sanitize]))]
+            column = column_name(target, _salvaged_stack(target, arguments.stack), arguments.sanitize)
+            runs = reports = [out or RESULTS / column]
         case ["compile", *targets]:
-            runs = [(out or results) / f"compile-{target}{stack}" for target in targets]
-            reports = [*runs, out or results / "compile"]
+            columns = [
+                column_name(t, _salvaged_stack(t, arguments.stack), compile_only=True) for t in targets
+            ]
+            runs = [(out or RESULTS) / column for column in columns]
+            reports = [*runs, out or _COMPILE_REPORT]
         case ["matrix" | "slurm", *_]:
-            runs, reports = [], [out or results]
+            runs, reports = [], [out or RESULTS]
         case _:
             return
     for folder in runs:
@@ -98,9 +100,17 @@ def _hide_older_results(arguments: Namespace, problem: str) -> None:
         hide_older_report(folder, problem)
 
 
-def _complain(message: str, code: int) -> int:
-    say(message)
-    return code
+def _salvaged_stack(target: str, stack: str | None) -> str | None:
+    """The settings may be the very thing that was refused."""
+    stack = stack and stack.lower()
+    with contextlib.suppress(UsageError):
+        return stack and unusual_stack(load_project(Path.cwd()).table, target, stack)
+    return stack
+
+
+def _complain(error: KernlaneError) -> int:
+    say(str(error))
+    return error.exit_code
 
 
 def _init(arguments: Namespace) -> int:
@@ -158,7 +168,7 @@ def _run(arguments: Namespace) -> int:
 
 def _compile(arguments: Namespace) -> int:
     names = dict.fromkeys(name.lower() for name in _split(arguments.targets))
-    parent = arguments.out or Path("results")
+    parent = arguments.out or RESULTS
     requests = [
         make_request(options_of(arguments, target=name, compile_only=True, out=None)) for name in names
     ]
@@ -168,7 +178,7 @@ def _compile(arguments: Namespace) -> int:
     with cancel_on_signals() as cancelled:
         for request in requests:
             run(request, cancelled)
-    out = arguments.out or (requests[0].out if len(requests) == 1 else parent / "compile")
+    out = arguments.out or (requests[0].out if len(requests) == 1 else _COMPILE_REPORT)
     return _conclude(merge([request.out for request in requests], out), out)
 
 
@@ -183,7 +193,7 @@ def _fleet(arguments: Namespace) -> int:
     jobs = list_jobs(load_project(Path.cwd()), _split(arguments.targets) or EVERYTHING)
     if arguments.out:
         check_out_folder(arguments.out)
-        write_durations(arguments.history, arguments.out / "durations.json")
+        write_durations(arguments.history, arguments.out / layout.DURATIONS)
     elif arguments.history:
         raise UsageError("--history gives durations, which need a folder to go to; add --out DIR")
     if arguments.github:

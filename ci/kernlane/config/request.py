@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+from kernlane.config.columns import column_name, unusual_stack
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
 from kernlane.util.errors import UsageError
 from kernlane.util.stamped_files import check_out_folder, resolved
 
+RESULTS = Path("results")  # Where output goes without `--out`.
 # With these, pytest runs no test, or waits for a person.
 _NOT_FOR_A_RUN = {"-h", "--help", "-V", "--version", "--markers", "--pdb", "--trace"}
 
@@ -71,13 +73,14 @@ class Request:
 
     @property
     def column(self) -> str:
-        is_usual = self.target.stack == self.project.table.find(self.target.name).stack
-        words = [self.target.name, None if is_usual else self.target.stack, self.options.sanitize]
-        return "-".join(filter(None, ["compile" if self.kind is Kind.COMPILE else None, *words]))
+        stack = unusual_stack(self.project.table, self.target.name, self.target.stack)
+        return column_name(
+            self.target.name, stack, self.options.sanitize, compile_only=self.options.compile_only
+        )
 
     @property
     def out(self) -> Path:
-        return resolved(self.options.out or Path("results", self.column))
+        return resolved(self.options.out or RESULTS / self.column)
 
     @property
     def shards(self) -> int | None:

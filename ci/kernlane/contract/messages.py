@@ -4,25 +4,15 @@ Each start of pytest has a folder of its own, holding the job, the events and on
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from kernlane.config.targets import Target
+from kernlane.contract import layout
 from kernlane.contract.registration import Runner
 from kernlane.model.hardware import Gpu
 from kernlane.model.plan import Case
 from kernlane.model.results import Result
 from kernlane.util.typed_data import parse, plain
-
-JOB_FILE = "job.json"
-EVENTS_FILE = "events.jsonl"
-MEMORY_LOCK_FILE = "gpu-memory.lock"  # Beside the folders, because several starts can share a card.
-# The process that the host starts. Without xdist, it is also the only worker.
-MAIN = "pytest"
-
-
-def log_path(folder: Path, worker: str) -> Path:
-    return folder / f"{worker}.log"
 
 
 @dataclass(frozen=True)
@@ -115,4 +105,4 @@ def encode(event: Event) -> dict[str, Any]:
 
 
 def decode(records: list[dict[str, Any]]) -> list[Event]:
-    return [parse(_EVENTS[record["event"]], record, EVENTS_FILE) for record in records if "event" in record]
+    return [parse(_EVENTS[record["event"]], record, layout.EVENTS) for record in records if "event" in record]

@@ -1,25 +1,20 @@
-"""kernlane's own JUnit XML, in and out. The only module that uses junitparser."""
+"""kernlane's own JUnit XML, in and out."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from html import escape
 from pathlib import Path
-from xml.etree.ElementTree import Element
-
-import junitparser
+from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement
 
 from kernlane.model.results import Result, State
 from kernlane.util.errors import UsageError
-from kernlane.util.stamped_files import FORMAT, DamagedFileError, check_format, write_text
+from kernlane.util.stamped_files import STAMP, DamagedFileError, check_format, replacing
 from kernlane.util.text import first_line, printable
 from kernlane.util.typed_data import parse, plain
 
 # JUnit has no place for a node id or for most of our states, so a shard's file has the result here.
 _RESULT_PROPERTY = "kernlane"
-_MARKUP = re.compile('[&<>"]')
 _TAGS = {
     State.CRASHED: "error",
     State.TIMEOUT: "error",
@@ -34,66 +29,64 @@ _TAGS = {
 
 def write_junit(path: Path, suites: Mapping[str, Collection[Result]], run: str | None = None) -> None:
     """With `run`, the file is a shard's, which `read_junit` reads back."""
-    write_text(path, _document(suites, run))
-
-
-def _document(suites: Mapping[str, Collection[Result]], run: str | None) -> Iterator[str]:
-    """As text, piece by piece: junitparser's tree of 100,000 cases costs more than the rest of a merge."""
-    stamp = f'generator="kernlane" format="{FORMAT}"' + (f" run={_quoted(run)}" if run else "")
+    stamp = {key: str(value) for key, value in STAMP.items()} | ({"run": run} if run else {})
     everything = [result for results in suites.values() for result in results]
-    yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {stamp} {_statistics(everything)}>\n'
+    root = Element("testsuites", stamp | _statistics(everything))
     for name, results in suites.items():
-        yield f"<testsuite name={_quoted(name)} {_statistics(results)}>\n"
-        yield from (_case(result, whole=bool(run)) for result in results)
-        yield "</testsuite>\n"
-    yield "</testsuites>\n"
+        suite = _add(root, "testsuite", name=name, **_statistics(results))
+        for result in results:
+            _add_case(suite, result, whole=bool(run))
+    with replacing(path) as file:
+        ElementTree(root).write(file, "unicode", xml_declaration=True)
 
 
-def _statistics(results: Collection[Result]) -> str:
-    tags, seconds = Counter(_TAGS.get(r.state) for r in results), sum(r.seconds for r in results)
-    counts = f'failures="{tags["failure"]}" errors="{tags["error"]}" skipped="{tags["skipped"]}"'
-    return f'tests="{len(results)}" {counts} time="{seconds:.3f}"'
+def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
+    """ElementTree escapes markup, but would write the control characters that XML forbids."""
+    child = SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
+    child.text = printable(text)
+    return child
 
 
-def _case(result: Result, *, whole: bool) -> str:
+def _statistics(results: Collection[Result]) -> dict[str, str]:
+    tags = Counter(_TAGS.get(result.state) for result in results)
+    return {
+        "tests": str(len(results)),
+        "failures": str(tags["failure"]),
+        "errors": str(tags["error"]),
+        "skipped": str(tags["skipped"]),
+        "time": f"{sum(result.seconds for result in results):.3f}",
+    }
+
+
+def _add_case(suite: Element, result: Result, *, whole: bool) -> None:
     file, _, name = result.id.partition("::")
-    properties = f'<property name="nodeid" value={_quoted(result.id)}/>'
+    module = file.removesuffix(".py").replace("/", ".")
+    case = _add(suite, "testcase", name=name or file, classname=module, time=f"{result.seconds:.3f}")
+    case.tail = "\n"
+    properties = _add(case, "properties")
+    _add(properties, "property", name="nodeid", value=result.id)
     # Of a plain pass, the journal's record is enough.
     if whole and (result.state is not State.PASSED or result.message or not result.id.isprintable()):
         stored = json.dumps({key: value for key, value in plain(result).items() if key != "output"})
-        properties += f'<property name="{_RESULT_PROPERTY}" value={_quoted(stored)}/>'
-    body = f"<properties>{properties}</properties>"
+        _add(properties, "property", name=_RESULT_PROPERTY, value=stored)
     if tag := _TAGS.get(result.state):
-        text = _escaped("\n\n".join(filter(None, [result.message, result.repro])))
-        body += f'<{tag} message={_quoted(first_line(result.message))} type="{result.state}">{text}</{tag}>'
+        text = "\n\n".join(filter(None, [result.message, result.repro]))
+        _add(case, tag, text, message=first_line(result.message), type=result.state)
     if result.output:
-        body += f"<system-out>{_escaped(result.output)}</system-out>"
-    names = f"name={_quoted(name or file)} classname={_quoted(file.removesuffix('.py').replace('/', '.'))}"
-    return f'<testcase {names} time="{result.seconds:.3f}">{body}</testcase>\n'
-
-
-def _escaped(text: str) -> str:
-    return escape(printable(text))
-
-
-def _quoted(text: str) -> str:
-    """A parser would turn a raw newline or tab in an attribute into a space."""
-    if text.isprintable() and not _MARKUP.search(text):
-        return f'"{text}"'
-    return '"' + _escaped(text).replace("\n", "&#10;").replace("\t", "&#9;") + '"'
+        _add(case, "system-out", result.output)
 
 
 def read_junit(path: Path, run: str, known: Mapping[str, Result]) -> list[Result]:
     """The results in a shard's file, which must be from this run. A plain pass is taken from `known`."""
     try:
-        document = junitparser.JUnitXml.fromfile(str(path))
-    except (OSError, SyntaxError, ValueError, LookupError, junitparser.JUnitXmlError) as error:
+        document = ElementTree().parse(path)
+    except (OSError, ParseError, ValueError, LookupError) as error:
         raise DamagedFileError(f"{path} cannot be read: {error}") from None
-    check_format(document._elem.get("format"), path)
-    if document._elem.get("run") != run:
+    check_format(document.get("format"), path)
+    if document.get("run") != run:
         raise DamagedFileError(f"{path} is from another run")
     try:
-        return [_result(case, known) for case in document._elem.iter("testcase")]
+        return [_result(case, known) for case in document.iter("testcase")]
     except (KeyError, ValueError, UsageError):
         raise DamagedFileError(f"{path} has a test case that kernlane did not write") from None
 

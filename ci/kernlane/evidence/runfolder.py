@@ -1,16 +1,4 @@
-"""The layout of a run folder, and reading one back.
-
-results/h100/
-    matrix.{json,md,html}  junit.xml      the report
-    unplanned-all.json                    only while, or if, the run has no plan
-    setup-all/                            logs of the probe and of collection
-    shard-1-of-2/
-        manifest.json  plan.json          written before any test starts
-        journal.jsonl                     each result as it happens; the last for a test stands
-        junit.xml                         always whole: a test with no result yet is `missing`
-        unfinished                        until the last test process is seen to exit
-        attempt-1/                        one start of pytest, with a log for each worker
-"""
+"""Write a run folder, and read one back. `contract/layout.py` names its files."""
 
 import functools
 import os
@@ -19,28 +7,25 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernlane.contract import layout
+from kernlane.contract.layout import has_our_name, remove_ours
 from kernlane.evidence.junit import read_junit
 from kernlane.evidence.reconcile import Evidence, ShardReport
 from kernlane.model.manifest import Manifest, Unplanned
 from kernlane.model.plan import Plan
 from kernlane.model.results import Result, State, worst_by_id
-from kernlane.model.timings import FILE_NAME, Benchmark
+from kernlane.model.timings import Benchmark
 from kernlane.util.errors import UsageError
 from kernlane.util.jsonl import Journal
 from kernlane.util.stamped_files import (
     DamagedFileError,
     check_format,
-    has_our_name,
     is_ours,
     read_record,
-    remove_ours,
     resolved,
     write_record,
 )
 from kernlane.util.typed_data import parse, plain
-
-_SHARDS = "shard-*-of-*"
-_UNPLANNED = "unplanned-*.json"
 
 
 @dataclass(frozen=True)
@@ -49,27 +34,27 @@ class ShardFolder:
 
     @property
     def junit(self) -> Path:
-        return self.path / "junit.xml"
+        return self.path / layout.JUNIT
 
     @property
     def unfinished(self) -> Path:
-        return self.path / "unfinished"
+        return self.path / layout.UNFINISHED
 
     def journal(self) -> Journal:
-        return Journal(self.path / "journal.jsonl")
+        return Journal(self.path / layout.JOURNAL)
 
     def create(self, manifest: Manifest, plan: Plan) -> None:
-        write_record(self.path / "plan.json", plan)
+        write_record(self.path / layout.PLAN, plan)
         self.journal().start(run=manifest.run)
         for result in plan.settled if manifest.shard == 1 else ():
             self.journal().append(plain(result))
-        write_record(self.path / "manifest.json", manifest)
+        write_record(self.path / layout.MANIFEST, manifest)
 
     def read_manifest(self) -> tuple[Manifest, Plan]:
-        manifest = read_record(self.path / "manifest.json", Manifest)
-        plan = read_record(self.path / "plan.json", Plan)
+        manifest = read_record(self.path / layout.MANIFEST, Manifest)
+        plan = read_record(self.path / layout.PLAN, Plan)
         if plan.digest() != manifest.plan_digest or not 1 <= manifest.shard <= len(plan.shards):
-            raise DamagedFileError(f"{self.path / 'plan.json'} is not the plan of the manifest beside it")
+            raise DamagedFileError(f"{self.path / layout.PLAN} is not the plan of the manifest beside it")
         return manifest, plan
 
     def read_journal(self, run: str, locate: Callable[[str], str] = str) -> dict[str, Result]:
@@ -131,30 +116,30 @@ class RunFolder:
 
     @property
     def setup(self) -> Path:
-        return self.path / f"setup-{self.only or 'all'}"
+        return self.path / layout.SETUP.name(self.only or layout.ALL)
 
     @property
     def unplanned(self) -> Path:
-        return self.path / f"unplanned-{self.only or 'all'}.json"
+        return self.path / layout.UNPLANNED.name(self.only or layout.ALL)
 
     def shard(self, number: int, count: int) -> ShardFolder:
-        return ShardFolder(self.path / f"shard-{number}-of-{count}")
+        return ShardFolder(self.path / layout.SHARD.name(number, count))
 
     def existing_shards(self) -> list[ShardFolder]:
-        paths = sorted(self.path.glob(f"shard-{self.only or '*'}-of-*"))
+        paths = sorted(self.path.glob(layout.SHARD.name(self.only or "*", "*")))
         return [ShardFolder(path) for path in paths if _is_shard(path)]
 
     def clear_old_results(self, count: int) -> None:
         """Remove what this run replaces. One shard leaves its siblings, for `matrix` to check."""
-        siblings_stand = self.only and not (self.path / "unplanned-all.json").exists()
+        siblings_stand = self.only and not RunFolder(self.path, None).unplanned.exists()
         siblings = {self.shard(number, count).path for number in range(1, count + 1) if number != self.only}
-        for path in self.path.glob(_SHARDS):
+        for path in self.path.glob(layout.SHARD.glob):
             if not (siblings_stand and path in siblings):
                 remove_ours(path)
 
     def mark_planned(self) -> None:
-        superseded = [self.unplanned, self.path / "unplanned-all.json"]
-        markers = superseded if self.only else list(self.path.glob(_UNPLANNED))
+        superseded = [self.unplanned, RunFolder(self.path, None).unplanned]
+        markers = superseded if self.only else list(self.path.glob(layout.UNPLANNED.glob))
         for marker in markers:
             remove_ours(marker)
 
@@ -166,7 +151,7 @@ def gather(inputs: Iterable[Path], report_folder: Path) -> Evidence:
     timings: dict[Path, None] = {}
     problems = []
     for folder in inputs:
-        if folder.name == FILE_NAME:
+        if folder.name == layout.BENCHMARK:
             timings[resolved(folder.parent) / folder.name] = None
             continue
         if is_ours(folder):
@@ -174,9 +159,9 @@ def gather(inputs: Iterable[Path], report_folder: Path) -> Evidence:
         if folder.is_file():
             raise UsageError(f"{folder} is a file; name a run folder, or for JUnit XML write LABEL={folder}")
         folder = resolved(folder)
-        timed = sorted(folder.rglob(FILE_NAME))
-        found = list(filter(_is_shard, [folder, *sorted(folder.rglob(_SHARDS))]))
-        stopped = sorted(folder.rglob(_UNPLANNED))
+        timed = sorted(folder.rglob(layout.BENCHMARK))
+        found = list(filter(_is_shard, [folder, *sorted(folder.rglob(layout.SHARD.glob))]))
+        stopped = sorted(folder.rglob(layout.UNPLANNED.glob))
         if not (found or stopped or timed):
             problems.append(f"{folder} holds no run" if folder.exists() else f"{folder} does not exist")
         shards |= dict.fromkeys(path for path in found if not _is_superseded(path))
@@ -193,7 +178,7 @@ def read_evidence(
         try:
             if isinstance(source, ShardFolder):
                 reports.append(source.read(report_folder))
-            elif source.name == FILE_NAME:
+            elif source.name == layout.BENCHMARK:
                 benchmarks.append(read_record(source, Benchmark))
             else:
                 unplanned.append(read_record(source, Unplanned))
@@ -204,12 +189,12 @@ def read_evidence(
 
 def _is_shard(path: Path) -> bool:
     """An old shard's folder stays if someone left a file in it, but is then no shard."""
-    if not (path.match(_SHARDS) and has_our_name(path) and path.is_dir()):
+    if not (layout.SHARD.matches(path) and path.is_dir()):
         return False
     return any(has_our_name(file) and is_ours(file) for file in path.iterdir())
 
 
 def _is_superseded(shard: Path) -> bool:
     """Whether a later run was to replace the shard, and stopped before it did."""
-    number = shard.name.split("-")[1]
-    return any((shard.parent / f"unplanned-{which}.json").exists() for which in ("all", number))
+    number = layout.SHARD.parts(shard)[0]
+    return any((shard.parent / layout.UNPLANNED.name(which)).exists() for which in (layout.ALL, number))

@@ -15,6 +15,7 @@ from kernlane.model.plan import Measurement
 from kernlane.model.results import Result, State, holders
 from kernlane.model.timings import Benchmark
 from kernlane.model.trends import Change
+from kernlane.util.errors import CannotRunError
 from kernlane.util.stamped_files import STAMP, read_record
 from kernlane.util.typed_data import plain
 
@@ -26,7 +27,7 @@ class Verdict(StrEnum):
 
     @property
     def exit_code(self) -> int:
-        return {Verdict.GREEN: 0, Verdict.RED: 1, Verdict.INCOMPLETE: 3}[self]
+        return {Verdict.GREEN: 0, Verdict.RED: 1, Verdict.INCOMPLETE: CannotRunError.exit_code}[self]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import datetime
 from dataclasses import dataclass, field
 
-FILE_NAME = "bench.json"
 _MOST = 1e15  # Far above any time, and far below where arithmetic overflows.
 
 

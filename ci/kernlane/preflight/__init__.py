@@ -1,1 +1,49 @@
-"""Whether this machine is fit for a run, and which of its GPUs are free."""
+"""Whether a machine is fit for a run: `preflight` before a run, and `diagnose` for `kernlane doctor`."""
+
+from dataclasses import dataclass, replace
+
+from kernlane.config.request import Kind, Request
+from kernlane.engines.choose import choose_runtime
+from kernlane.engines.containers.runtime import Runtime
+from kernlane.model.hardware import Machine
+from kernlane.preflight.checks import examine_conditions, examine_engine
+from kernlane.preflight.hardware_checks import Finding, Level, cards_of, check_machine, examine_hardware
+from kernlane.preflight.nvml import read_machine
+from kernlane.util.errors import CannotRunError
+from kernlane.util.text import say
+
+
+@dataclass(frozen=True)
+class Site:
+    """A machine that passed, with only the target's cards in it."""
+
+    machine: Machine
+    runtime: Runtime | None
+
+
+def preflight(request: Request) -> Site:
+    """Stop at a problem. What is only suspicious gets a warning."""
+    machine = read_machine(with_gpus=request.kind is Kind.GPU)
+    if request.kind is Kind.GPU:
+        machine = check_machine(machine, request.target, request.project.table)
+    runtime = choose_runtime(request)
+    for finding in (examine_engine(request, runtime), *examine_conditions(request, machine, runtime)):
+        if finding.level is Level.WARNING:
+            say(f"warning: {finding.text}")
+    return Site(machine, runtime)
+
+
+def diagnose(request: Request) -> list[Finding]:
+    """Every finding, where a run stops at the first problem."""
+    machine = read_machine(with_gpus=request.target.gpu is not None)
+    findings = list(examine_hardware(machine, request.target, request.project.table))
+    machine = replace(machine, gpus=cards_of(request.target, machine))
+    try:
+        runtime = choose_runtime(request)
+    except CannotRunError as error:
+        return [
+            *findings,
+            Finding("engine", Level.PROBLEM, str(error)),
+            *examine_conditions(request, machine, None),
+        ]
+    return [*findings, examine_engine(request, runtime), *examine_conditions(request, machine, runtime)]

@@ -1,19 +1,16 @@
-"""Examine the machine for a target, changing nothing. A run does this first."""
+"""Checks of the engine, the cards' health and the disks. They warn, and never stop a run."""
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernlane.config.request import Kind, Request
-from kernlane.engines.choose import choose_runtime
 from kernlane.engines.containers.runtime import Runtime
 from kernlane.model.hardware import GIB, Gpu, Health, Machine
 from kernlane.preflight.gpu_locks import is_claimed
-from kernlane.preflight.hardware_checks import Finding, Level, cards_of, check_machine, examine_hardware
-from kernlane.preflight.nvml import read_health, read_machine
-from kernlane.util.errors import CannotRunError
-from kernlane.util.text import counted, say
+from kernlane.preflight.hardware_checks import Finding, Level
+from kernlane.preflight.nvml import read_health
+from kernlane.util.text import counted
 
 # The driver itself keeps up to a gigabyte of a large card.
 _IDLE_BYTES = 2 * GIB
@@ -21,39 +18,7 @@ _RESULTS_BYTES = GIB
 _IMAGE_BYTES = 25 * GIB
 
 
-@dataclass(frozen=True)
-class Site:
-    """A machine that passed, with only the target's cards in it."""
-
-    machine: Machine
-    runtime: Runtime | None
-
-
-def diagnose(request: Request) -> list[Finding]:
-    """Every finding, where a run stops at the first problem."""
-    machine = read_machine(with_gpus=request.target.gpu is not None)
-    findings = list(examine_hardware(machine, request.target, request.project.table))
-    machine = replace(machine, gpus=cards_of(request.target, machine))
-    try:
-        runtime = choose_runtime(request)
-    except CannotRunError as error:
-        return [*findings, Finding("engine", Level.PROBLEM, str(error)), *_conditions(request, machine, None)]
-    return [*findings, _engine(request, runtime), *_conditions(request, machine, runtime)]
-
-
-def preflight(request: Request) -> Site:
-    """Stop at a problem. What is only suspicious gets a warning."""
-    machine = read_machine(with_gpus=request.kind is Kind.GPU)
-    if request.kind is Kind.GPU:
-        machine = check_machine(machine, request.target, request.project.table)
-    runtime = choose_runtime(request)
-    for finding in (_engine(request, runtime), *_conditions(request, machine, runtime)):
-        if finding.level is Level.WARNING:
-            say(f"warning: {finding.text}")
-    return Site(machine, runtime)
-
-
-def _engine(request: Request, runtime: Runtime | None) -> Finding:
+def examine_engine(request: Request, runtime: Runtime | None) -> Finding:
     if runtime is None and request.kind is Kind.GPU and request.options.engine == "auto":
         fix = "install Docker, Podman or Apptainer, or pass --engine host"
         return Finding(
@@ -62,7 +27,7 @@ def _engine(request: Request, runtime: Runtime | None) -> Finding:
     return Finding("engine", Level.OK, runtime.name if runtime else "host")
 
 
-def _conditions(request: Request, machine: Machine, runtime: Runtime | None) -> Iterator[Finding]:
+def examine_conditions(request: Request, machine: Machine, runtime: Runtime | None) -> Iterator[Finding]:
     health = read_health() if machine.gpus else {}
     for gpu in machine.gpus:
         yield _memory(gpu, health.get(gpu.uuid, Health()))

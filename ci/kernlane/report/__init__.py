@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernlane.contract import layout
 from kernlane.evidence.junit import write_junit
 from kernlane.model.matrix import Matrix, render_json
 from kernlane.model.results import Result, State
@@ -16,11 +17,11 @@ def write_report(matrix: Matrix, folder: Path) -> None:
     suites = {column.name: list(column.results.values()) for column in matrix.columns}
     if reasons := list(_other_reasons(matrix)):
         suites["kernlane"] = [*suites.get("kernlane", ()), *reasons]
-    write_junit(folder / "junit.xml", suites)
+    write_junit(folder / layout.JUNIT, suites)
     summary = summarise(matrix)
-    write_text(folder / "matrix.md", render_markdown(summary))
-    write_text(folder / "matrix.html", render_html(matrix, summary))
-    write_text(folder / "matrix.json", render_json(matrix))
+    write_text(folder / layout.MATRIX_MARKDOWN, render_markdown(summary))
+    write_text(folder / layout.MATRIX_HTML, render_html(matrix, summary))
+    write_text(folder / layout.MATRIX_JSON, render_json(matrix))
 
 
 def _other_reasons(matrix: Matrix) -> Iterator[Result]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernlane.config.columns import possible_columns
 from kernlane.config.settings import load_project
-from kernlane.contract import sanitizer
+from kernlane.contract import layout, sanitizer
 from kernlane.evidence.imported_junit import LabelledFile, import_junit, labelled_files
 from kernlane.evidence.reconcile import Evidence, reconcile
 from kernlane.evidence.runfolder import gather
@@ -68,7 +69,7 @@ def _sorted_inputs(inputs: Sequence[str | Path]) -> tuple[list[Path], list[Label
 
 def _check_not_replaced(files: Sequence[LabelledFile], out: Path) -> None:
     for file in files:
-        if resolved(file.path) == resolved(out / "junit.xml"):
+        if resolved(file.path) == resolved(out / layout.JUNIT):
             raise UsageError(f"the report would take the place of {file.path}; pass another --out")
 
 
@@ -81,10 +82,7 @@ def _check_labels(files: Sequence[LabelledFile], evidence: Evidence) -> None:
 def _check_expected(expect: Sequence[str], evidence: Evidence) -> None:
     if absent := [name for name in expect if name not in evidence.kinds()]:
         table = load_project(Path.cwd()).table
-        targets = table.targets
-        bases = [*targets, *(f"{target}-{stack}" for target in targets for stack in table.stacks)]
-        forms = ["{}", "compile-{}", *(f"{{}}-{tool}" for tool in sanitizer.TOOLS)]
-        valid = {form.format(base) for form in forms for base in bases}
+        valid = set(possible_columns(table, sanitizer.TOOLS))
         if unknown := next((name for name in absent if name not in valid), None):
-            fix = suggest(unknown, {*targets, *evidence.kinds()})
+            fix = suggest(unknown, {*table.targets, *evidence.kinds()})
             raise UsageError(f"--expect names the unknown target {unknown!r}; {fix}")

@@ -9,6 +9,7 @@ import rich.console
 import rich.table
 from rich.text import Text
 
+from kernlane.contract import layout
 from kernlane.model.matrix import Verdict
 from kernlane.model.results import State
 from kernlane.report.summary import Entry, Summary, Table
@@ -50,7 +51,9 @@ def print_summary(summary: Summary, folder: Path) -> None:
     for problem in summary.problems:
         console.print(Text(one_line(problem), "yellow"), soft_wrap=True)
     verdict = Text(f"{summary.verdict}: {summary.totals}", _VERDICT_STYLES[summary.verdict])
-    console.print(verdict, Text(one_line(f"({os.path.relpath(folder / 'matrix.html')})")), soft_wrap=True)
+    console.print(
+        verdict, Text(one_line(f"({os.path.relpath(folder / layout.MATRIX_HTML)})")), soft_wrap=True
+    )
 
 
 def print_table(table: Table) -> None:

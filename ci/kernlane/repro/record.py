@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.contract.messages import EVENTS_FILE, Began, decode
+from kernlane.contract import layout
+from kernlane.contract.messages import Began, decode
 from kernlane.evidence.runfolder import gather
 from kernlane.model.manifest import Manifest
 from kernlane.model.plan import Case, Plan
@@ -37,7 +38,7 @@ class Record:
 
     def _worker_history(self) -> list[str]:
         log = self.run / self.result.log
-        if not (self.result.log and (events := log.with_name(EVENTS_FILE)).is_file()):
+        if not (self.result.log and (events := log.with_name(layout.EVENTS)).is_file()):
             return []
         began = (event for event in decode(Journal(events).read_new()) if isinstance(event, Began))
         return list(dict.fromkeys(event.id for event in began if event.worker == log.stem))

@@ -7,11 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane.contract import sanitizer
+from kernlane.contract import layout, sanitizer
+from kernlane.contract.layout import MAIN, log_path
 from kernlane.contract.messages import (
-    EVENTS_FILE,
-    JOB_FILE,
-    MAIN,
     Began,
     Building,
     Collected,
@@ -22,7 +20,6 @@ from kernlane.contract.messages import (
     Job,
     Refused,
     decode,
-    log_path,
 )
 from kernlane.engines.base import Process
 from kernlane.model.results import COLLECTION, TEST_PROCESS, Result, State
@@ -56,12 +53,12 @@ class Attempt:
         self._job = job
         self._solo = solo
         self._report = report
-        self._events = Journal(folder / EVENTS_FILE)
+        self._events = Journal(folder / layout.EVENTS)
         self._running: dict[str, tuple[Began, float]] = {}
         self._retired: set[str] = set()
         self._last_news = time.monotonic()
         self._finished = self._saw_bad = self._abandoned = False
-        write_record(folder / JOB_FILE, job)
+        write_record(folder / layout.JOB, job)
         start_log(self.log)
         self._events.start()
 

@@ -9,14 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from kernlane.contract import layout
 from kernlane.contract.allotment import Lane
-from kernlane.contract.messages import MEMORY_LOCK_FILE
+from kernlane.contract.layout import remove_ours
 from kernlane.model.plan import Case
 from kernlane.model.results import Result, State, file_of
 from kernlane.run.launcher import Launcher
 from kernlane.run.policy import Policy, as_flaky, noted
 from kernlane.run.shard_results import Ledger
-from kernlane.util.stamped_files import remove_ours, start_log
+from kernlane.util.stamped_files import start_log
 
 
 class LaneRun:
@@ -39,7 +40,7 @@ class LaneRun:
         self._unfinished = [ledger.folder.unfinished for ledger in ledgers]
 
     def run(self) -> None:
-        start_log(self._first.folder.path / MEMORY_LOCK_FILE)
+        start_log(self._first.folder.path / layout.MEMORY_LOCK)
         if todo := self._unreported(self._cases):
             # A process can still crash or hang after its last result, so results alone do not end a shard.
             for marker in self._unfinished:
@@ -102,7 +103,7 @@ class LaneRun:
         self._blocked |= attempt.blocked
 
     def _new_attempt_folder(self) -> Path:
-        while (folder := self._first.folder.path / f"attempt-{next(self._attempt_numbers)}").exists():
+        while (folder := self._first.folder.path / layout.ATTEMPT.name(next(self._attempt_numbers))).exists():
             pass  # From before a resume.
         return folder
 

@@ -10,16 +10,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernlane.config.request import Kind, Selection
-from kernlane.contract import sanitizer
+from kernlane.contract import layout, sanitizer
 from kernlane.contract.allotment import Lane
-from kernlane.contract.messages import JOB_FILE, Collected, Environment, Job
+from kernlane.contract.layout import remove_ours
+from kernlane.contract.messages import Collected, Environment, Job
 from kernlane.engines.base import Command, Engine
 from kernlane.model.hardware import Gpu
 from kernlane.model.plan import Case
 from kernlane.model.results import COLLECTION, Result, worst_by_id
 from kernlane.run.attempt import POLL_SECONDS, Attempt
 from kernlane.util.errors import CannotRunError, UsageError
-from kernlane.util.stamped_files import read_record, remove_ours, start_log
+from kernlane.util.stamped_files import read_record, start_log
 from kernlane.util.text import first_line, last_error, last_line, tail
 
 _NO_XDIST = ("-n0", "--dist=no")
@@ -36,7 +37,7 @@ class Launcher:
     cancelled: threading.Event
 
     def probe(self, folder: Path) -> Environment:
-        log, output = folder / "probe.log", folder / "probe.json"
+        log, output = folder / layout.PROBE_LOG, folder / layout.PROBE
         start_log(log)
         remove_ours(output)
         arguments = ("-m", "kernlane.testing.probe", str(output), *(["--gpus"] if self.job.gpus else []))
@@ -53,13 +54,13 @@ class Launcher:
 
     def collect(self, folder: Path) -> tuple[Collected, list[Result]]:
         """The cases, and the files that are skipped or broken. A file that kills pytest is left out."""
-        for old in folder.glob("collect-*"):
+        for old in folder.glob(layout.COLLECT.glob):
             remove_ours(old)
         settled: dict[str, Result] = {}
         for number in itertools.count(1):
             found: list[Result] = []
             job = replace(self.job, excluded=tuple(settled))
-            attempt = Attempt(folder / f"collect-{number}", job, found.append, solo=True)
+            attempt = Attempt(folder / layout.COLLECT.name(number), job, found.append, solo=True)
             command = self._pytest(attempt, ["--collect-only", *_NO_XDIST], job.gpus, threads=1)
             attempt.supervise(self.engine.start(command), self.cancelled)
             self._stop_if_cancelled()
@@ -97,7 +98,7 @@ class Launcher:
         )
 
     def _pytest(self, attempt: Attempt, options: list[str], gpus: tuple[Gpu, ...], threads: int) -> Command:
-        ours = ["-p", "kernlane.testing.plugin", f"--kernlane-job={attempt.folder / JOB_FILE}"]
+        ours = ["-p", "kernlane.testing.plugin", f"--kernlane-job={attempt.folder / layout.JOB}"]
         ours += [f"--rootdir={self.root}", "--capture=no", "--color=no", "--verbosity=-2", *options]
         # A file named in `addopts` would hold one attempt's results, and change the source between shards.
         start = ("-m", "pytest", "--junitxml=")

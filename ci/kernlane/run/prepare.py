@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernlane.config.request import Request
+from kernlane.contract import layout
 from kernlane.contract.allotment import lane_width
 from kernlane.engines.choose import open_engine
 from kernlane.evidence.runfolder import RunFolder, ShardFolder
@@ -14,7 +15,7 @@ from kernlane.model.hardware import Machine
 from kernlane.model.manifest import Manifest
 from kernlane.model.matrix import read_measurements
 from kernlane.model.plan import Measurement, Plan, balance, with_measurements
-from kernlane.preflight.checks import preflight
+from kernlane.preflight import preflight
 from kernlane.run.launcher import Launcher
 from kernlane.run.policy import Policy
 from kernlane.run.probe import Testbed, set_up
@@ -37,7 +38,7 @@ def find_measurements(request: Request) -> dict[str, Measurement]:
 
     A run of one shard ignores the latter: its machine's history would give it another plan than the others'.
     """
-    given, last = request.options.durations, request.out / "matrix.json"
+    given, last = request.options.durations, request.out / layout.MATRIX_JSON
     if not given and (request.options.shard or not is_ours(last)):
         return {}
     try:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernlane.config.request import Request
+from kernlane.contract import layout
 from kernlane.contract.allotment import divide_machine, lane_width
 from kernlane.evidence.reconcile import Evidence, reconcile
 from kernlane.evidence.runfolder import RunFolder, read_evidence
@@ -67,7 +68,7 @@ def hide_older_run(out: Path, shard: int | None, problem: str) -> None:
 
 
 def hide_older_report(out: Path, problem: str) -> None:
-    if is_ours(out / "matrix.json"):
+    if is_ours(out / layout.MATRIX_JSON):
         with locked(out):
             write_report(Matrix((), (problem,)), out)
 

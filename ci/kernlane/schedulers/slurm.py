@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kernlane.config.request import Options, Request, make_request
+from kernlane.contract import layout
 from kernlane.evidence.runfolder import RunFolder
 from kernlane.history import write_durations
 from kernlane.model.manifest import Unplanned
@@ -61,7 +62,7 @@ class Submission:
         with locked(self._logs):
             self._check_folder_is_free()
             write_report(Matrix((), ("the run was submitted to Slurm, and has not been merged",)), self._out)
-            write_durations(self._history, self._logs / "durations.json")
+            write_durations(self._history, self._logs / layout.DURATIONS)
             for posting, request in requests.items():
                 self._mark_as_waiting(request, posting.shards, "never started in Slurm")
             arrays = [job for pair in requests.items() if (job := self._array(*pair))]
@@ -103,7 +104,7 @@ class Submission:
         options = [*self._named(column, "%A_%a"), f"--array=1-{shards}", "--open-mode=append"]
         if posting.target.has_card and not any(map(_GPU_OPTION.match, pool.sbatch)):
             options.append(f"--gres=gpu:{pool.gpus}")
-        files = [f"--durations={self._logs}/durations.json", f"--out={self._out / column}"]
+        files = [f"--durations={self._logs / layout.DURATIONS}", f"--out={self._out / column}"]
         start = shlex.join([*_KERNLANE, "run", posting.target.name, f"--shards={shards}", *files])
         # A requeued task that began afresh would forget the failures it had seen.
         task = '--shard="$SLURM_ARRAY_TASK_ID" ${SLURM_RESTART_COUNT:+--resume}'
@@ -168,7 +169,7 @@ class Submission:
         """From the report, since a job's exit code cannot tell a red run from a cancelled merge."""
         try:
             print((self._logs / f"matrix-{merge}.log").read_text(errors="replace"), end="")
-            return read_verdict(self._out / "matrix.json").exit_code
+            return read_verdict(self._out / layout.MATRIX_JSON).exit_code
         except (FileNotFoundError, DamagedFileError):
             raise CannotRunError(f"the merge did not run; see `kernlane matrix {self._out}`") from None
 

@@ -6,7 +6,9 @@ import os
 import sys
 from pathlib import Path
 
-from kernlane.contract.messages import EVENTS_FILE, MAIN, Began, Ended, Event, encode, log_path
+from kernlane.contract import layout
+from kernlane.contract.layout import MAIN, log_path
+from kernlane.contract.messages import Began, Ended, Event, encode
 from kernlane.model.results import Result
 from kernlane.util.jsonl import Journal
 from kernlane.util.stamped_files import start_log
@@ -21,7 +23,7 @@ class Channel:
         if worker != MAIN:
             start_log(self.log)
         self._handle = os.open(self.log, os.O_WRONLY | os.O_APPEND)
-        self._events = Journal(folder / EVENTS_FILE)
+        self._events = Journal(folder / layout.EVENTS)
         self.offset = 0  # Where in the log the current test's output begins.
         self._deadline = 0.0
 

@@ -1,13 +1,13 @@
 """Choose which files to import and which tests to keep, and list them for the host's plan."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
 import pytest
 
+from kernlane.contract import layout
 from kernlane.contract.allotment import queue_order
 from kernlane.contract.messages import Collected, Job, Refused
 from kernlane.contract.registration import Registration, read_registrations
@@ -23,7 +23,6 @@ from kernlane.util.errors import UsageError
 
 _TEST_SECONDS = 1.0
 _SCRIPT_SECONDS = 10.0
-_RUN_FOLDERS = re.compile(r"setup-(all|\d+)|shard-\d+-of-\d+")
 
 
 class Selector:
@@ -46,7 +45,8 @@ class Selector:
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """Stay out of the run's own folders, but not out of `--out`, which may be the project itself."""
         in_run_folder = collection_path.parent == self._channel.folder.parents[1]
-        return (in_run_folder and bool(_RUN_FOLDERS.fullmatch(collection_path.name))) or None
+        has_our_name = layout.SETUP.matches(collection_path) or layout.SHARD.matches(collection_path)
+        return (in_run_folder and has_our_name) or None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from kernlane.contract import layout
 from kernlane.contract.allotment import is_large
-from kernlane.contract.messages import MEMORY_LOCK_FILE, Job
+from kernlane.contract.messages import Job
 from kernlane.model.hardware import GIB
 
 
@@ -20,7 +21,7 @@ class MemoryGate:
     def __init__(self, job: Job, folder: Path) -> None:
         self._total = job.shared_gib
         self._needs = {case.id: math.ceil(case.gpu_bytes / GIB) for case in job.cases or () if is_large(case)}
-        self._handle = os.open(folder.parent / MEMORY_LOCK_FILE, os.O_RDWR)
+        self._handle = os.open(folder.parent / layout.MEMORY_LOCK, os.O_RDWR)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

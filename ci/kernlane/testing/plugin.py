@@ -8,7 +8,8 @@ import pytest
 from _pytest.config import ConftestImportFailure
 
 from kernlane.config.settings import load_project
-from kernlane.contract.messages import MAIN, Job
+from kernlane.contract.layout import MAIN
+from kernlane.contract.messages import Job
 from kernlane.testing import gpu
 from kernlane.testing.broken_conftests import postpone_failure
 from kernlane.testing.channel import Channel

@@ -10,7 +10,8 @@ from dataclasses import replace
 import pytest
 
 from kernlane.contract import sanitizer
-from kernlane.contract.messages import MAIN, Building, Finished, Job
+from kernlane.contract.layout import MAIN
+from kernlane.contract.messages import Building, Finished, Job
 from kernlane.model.results import CompiledKernel, Result, State
 from kernlane.testing.after_test import Aftermath, take_aftermath
 from kernlane.testing.channel import Channel

@@ -10,7 +10,8 @@ from typing import Any
 
 import pytest
 
-from kernlane.contract.messages import JOB_FILE, Job
+from kernlane.contract import layout
+from kernlane.contract.messages import Job
 from kernlane.model.results import State
 from kernlane.testing.after_test import Aftermath
 from kernlane.util.stamped_files import read_record
@@ -37,7 +38,7 @@ class ScriptItem(pytest.Item):
         return self.path, 0, self.name
 
     def runtest(self) -> None:
-        aftermath_file = self._folder / f"aftermath-{os.getpid()}.json"
+        aftermath_file = self._folder / layout.AFTERMATH.name(os.getpid())
         code = self._run(self._command(aftermath_file))
         if aftermath_file.exists():
             self.aftermath = read_record(aftermath_file, Aftermath)
@@ -54,7 +55,7 @@ class ScriptItem(pytest.Item):
     def _command(self, aftermath_file: Path) -> list[str | Path]:
         if self.path.suffix == ".py":
             runner = [sys.executable, "-m", "kernlane.testing.script_main"]
-            return [*runner, self._folder / JOB_FILE, aftermath_file, self.name]
+            return [*runner, self._folder / layout.JOB, aftermath_file, self.name]
         with self.path.open("rb") as file:
             is_program = file.read(4).startswith((b"#!", b"\x7fELF"))
         return [self.path] if is_program and os.access(self.path, os.X_OK) else ["bash", self.path]

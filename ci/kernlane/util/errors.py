@@ -2,14 +2,25 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import ClassVar
 
 
-class UsageError(Exception):
+class KernlaneError(Exception):
+    """The command prints the message, and exits with the class's code."""
+
+    exit_code: ClassVar[int]
+
+
+class UsageError(KernlaneError):
     """Bad arguments or configuration. The message names the cause and the fix."""
 
+    exit_code = 2
 
-class CannotRunError(Exception):
+
+class CannotRunError(KernlaneError):
     """The request is fine, but no test can start: the machine is wrong, or the run was cancelled."""
+
+    exit_code = 3
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import json
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from kernlane.util.typed_data import read_toml
@@ -22,12 +23,24 @@ def docker_folder() -> Path:
     return (PACKAGE if _SHIPPED.is_dir() else IMPORT_ROOT.parent) / "docker"
 
 
+def version() -> str:
+    return _distribution().version if _SHIPPED.is_dir() else str(_project_table()["version"])
+
+
 def dependencies() -> list[str]:
     """What the pipeline needs, without any extra."""
     if not _SHIPPED.is_dir():
-        return list(read_toml(shipped("pyproject.toml"))["project"]["dependencies"])
-    declared = next(iter(distributions(name="kernlane", path=[str(IMPORT_ROOT)]))).requires
-    return [requirement for requirement in declared or () if "extra ==" not in requirement]
+        return list(_project_table()["dependencies"])
+    return [requirement for requirement in _distribution().requires or () if "extra ==" not in requirement]
+
+
+def _project_table() -> dict[str, Any]:
+    return dict(read_toml(shipped("pyproject.toml"))["project"])
+
+
+def _distribution() -> Distribution:
+    """This wheel's own, though another kernlane may come first on the path."""
+    return next(iter(distributions(name="kernlane", path=[str(IMPORT_ROOT)])))
 
 
 def installed_from() -> str | None:

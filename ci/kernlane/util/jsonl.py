@@ -32,10 +32,7 @@ class Journal:
             file.seek(self._offset)
             *lines, unfinished = file.read().split(b"\n")
             self._offset = file.tell() - len(unfinished)
-        records = _decode(b"[%b]" % b",".join(lines))  # Much quicker than line by line.
-        if not (isinstance(records, list) and len(records) == len(lines)):
-            records = list(map(_decode, lines))
-        return [record for record in records if isinstance(record, dict)]
+        return [record for record in map(_decode, lines) if isinstance(record, dict)]
 
 
 def _decode(line: bytes) -> object:

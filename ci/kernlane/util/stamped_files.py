@@ -10,9 +10,9 @@ import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
-from kernlane.util.errors import UsageError
+from kernlane.util.errors import CannotRunError, KernlaneError, UsageError
 from kernlane.util.text import one_line
 from kernlane.util.typed_data import parse, plain
 
@@ -21,15 +21,12 @@ T = TypeVar("T")
 FORMAT = 1
 STAMP = {"generator": "kernlane", "format": FORMAT}
 TEXT_STAMP = f"generator: kernlane, format: {FORMAT}"
-# A user's copy of one of our files has the stamp too, so only these names are ever deleted.
-_OUR_NAMES = re.compile(
-    r"shard-\d+-of-\d+|(attempt|collect)-\d+|(manifest|plan|job|probe|aftermath-\d+|unplanned-(all|\d+))\.json"
-    r"|(journal|events)\.jsonl|(pytest|probe|gw\d+)\.log|junit\.xml|gpu-memory\.lock|unfinished"
-)
 
 
-class DamagedFileError(Exception):
+class DamagedFileError(KernlaneError):
     """A stored file cannot be believed. The message names it."""
+
+    exit_code = CannotRunError.exit_code
 
 
 def is_ours(path: Path) -> bool:
@@ -38,10 +35,6 @@ def is_ours(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return re.search(rb"generator\W+kernlane\W+format", file.read(120)) is not None
-
-
-def has_our_name(path: Path) -> bool:
-    return _OUR_NAMES.fullmatch(path.name) is not None
 
 
 def resolved(path: Path) -> Path:
@@ -59,6 +52,12 @@ def check_out_folder(path: Path, flag: str = "--out") -> None:
 
 
 def write_text(path: Path, text: str | Iterable[str]) -> None:
+    with replacing(path) as file:
+        file.writelines([text] if isinstance(text, str) else text)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
     """Replace a stamped file in one step. Somebody else's file of that name is moved aside."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() and not is_ours(path):
@@ -68,23 +67,10 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")  # Machines that share a disk share pids.
     try:
         with partial.open("w", encoding="utf-8") as file:
-            file.writelines([text] if isinstance(text, str) else text)
+            yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def remove_ours(path: Path) -> None:
-    """Delete the files with our name and stamp at or under `path`, and the folders which that empties."""
-    if not has_our_name(path):
-        return
-    if is_ours(path):
-        path.unlink(missing_ok=True)
-    elif path.is_dir() and not path.is_symlink():
-        for child in path.iterdir():
-            remove_ours(child)
-        with contextlib.suppress(OSError):
-            path.rmdir()
 
 
 def start_log(path: Path) -> None:

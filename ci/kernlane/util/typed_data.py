@@ -30,9 +30,9 @@ _NAMES = {
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-        # Editors on Windows add a byte-order mark, and PowerShell writes UTF-16.
-        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        return tomllib.loads(
+            path.read_text(encoding="utf-8-sig")
+        )  # Editors on Windows add a byte-order mark.
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

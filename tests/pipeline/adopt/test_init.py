@@ -94,7 +94,7 @@ def test_beside_another_noxfile_ours_gets_its_own_name(project, init):
         b"",
         b'[project]\nname = "a"  # no line end',
         codecs.BOM_UTF8 + b"[tool.ruff]\r\nline-length = 1\r\n",
-        "[tool]\r\nx.y = 'é'\r\n".encode("utf-16"),
+        "[tool]\r\nx.y = 'é'\r\n".encode(),
         b"project = 3\n",
     ],
 )

@@ -1,5 +1,7 @@
 """The target table, preflight, settings, and the one-line answers to bad input."""
 
+import tomllib
+
 import pytest
 
 from kernlane.cli import main
@@ -9,6 +11,7 @@ from kernlane.model.hardware import Gpu, Machine
 from kernlane.preflight.hardware_checks import check_machine, is_card_of
 from kernlane.preflight.nvml import visible
 from kernlane.util.errors import CannotRunError
+from pipeline.support.sandbox import REPOSITORY
 
 TABLE = load_table()
 
@@ -72,10 +75,23 @@ def test_a_project_adds_and_overrides_targets(sandbox, monkeypatch, capsys):
     assert set(TABLE.targets) <= set(rows)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_settings_saved_on_windows_are_read(tmp_path, encoding):
-    (tmp_path / "pyproject.toml").write_bytes("[tool.kernlane]\r\nshards = 3\r\n".encode(encoding))
+def test_settings_saved_on_windows_are_read(tmp_path):
+    (tmp_path / "pyproject.toml").write_bytes("[tool.kernlane]\r\nshards = 3\r\n".encode("utf-8-sig"))
     assert load_project(tmp_path).settings.shards == 3
+
+
+@pytest.mark.parametrize("command", ["init h100", "run cpu"])
+def test_settings_in_utf_16_are_refused_with_the_fix_and_left_alone(sandbox, refusal, command):
+    settings, content = sandbox.root / "pyproject.toml", "[project]\r\n".encode("utf-16")
+    settings.write_bytes(content)
+    assert "is not UTF-8 at byte 0; save it as UTF-8" in refusal(*command.split())
+    assert settings.read_bytes() == content
+
+
+def test_version_is_the_projects(sandbox):
+    declared = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    outcome = sandbox.command("--version")
+    assert (outcome.code, outcome.stdout) == (0, f"kernlane {declared}\n")
 
 
 @pytest.mark.parametrize(

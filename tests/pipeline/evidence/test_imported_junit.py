@@ -88,7 +88,6 @@ def test_times_as_they_are_written(text, seconds):
         ('<?xml version="1.0" encoding="UTF-8"?>', "utf-16"),
         ('<?xml version="1.0" encoding="UTF-16"?>', "utf-8"),
         ("", "utf-16-be"),
-        ("", "utf-32"),
         ("<?xml version='1.0' encoding='windows-1252'?>", "cp1252"),
         ('<!DOCTYPE testsuite SYSTEM "junit.dtd">', "utf-8"),
     ],

@@ -151,7 +151,9 @@ def verdicts(sandbox):
     return own["verdict"], sandbox.kernlane("matrix", "results", "--expect", "cpu").matrix["verdict"]
 
 
-@pytest.mark.parametrize("words", ["run CPU no/such.py", "run cpu --worker 2 --out results/cpu"])
+@pytest.mark.parametrize(
+    "words", ["run CPU no/such.py", "run cpu --stack cpu no/such.py", "run cpu --worker 2 --out results/cpu"]
+)
 def test_a_refused_run_hides_the_older_green(green, refusal, words):
     refusal(*words.split())
     assert verdicts(green) == ("incomplete", "incomplete")

@@ -12,7 +12,7 @@ from pathlib import Path
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Stack
 from kernlane.engines.containers.lockfile import BASE_PREFIX, lock_path, locked_base
-from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.errors import KernlaneError
 from kernlane.util.subprocesses import ask, require
 
 # What the test side and the recipes import, beside torch and Triton.
@@ -63,5 +63,5 @@ if __name__ == "__main__":
         here = load_project(Path.cwd())
         for stack_name in sys.argv[1:] or here.table.stacks:
             refresh(here, stack_name)
-    except (UsageError, CannotRunError) as failure:
+    except KernlaneError as failure:
         sys.exit(f"kernlane: {failure}")

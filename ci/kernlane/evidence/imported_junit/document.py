@@ -15,10 +15,9 @@ MAX_TAG_BYTES = 64 * 2**20  # expat's time grows with the square of one tag's le
 MAX_DEPTH = 100
 _PIECE = 2**20
 _SUITES = ("testsuites", "testsuite")
-# UTF-32's marks begin like UTF-16's. XML without a mark still begins with "<".
+# We decode the file ourselves, because it must be cleaned before expat sees it.
+# XML without a mark still begins with "<".
 _OPENINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from kernlane.config.columns import column_name
 from kernlane.config.settings import Project
 from kernlane.schedulers.fleet import Posting, postings
 from kernlane.util.errors import UsageError, suggest
@@ -84,12 +85,12 @@ def _shards(posting: Posting) -> Iterator[Job]:
         )
     session, labels = (f"gpu-{name}", _labels(posting)) if posting.target.has_card else (name, ())
     for shard in range(1, posting.shards + 1):
-        yield Job(f"{name}-{shard}", session, name, labels, shard, posting.shards)
+        yield Job(f"{name}-{shard}", session, column_name(name), labels, shard, posting.shards)
 
 
 def _compile(target: str) -> Job:
     name = f"compile-{target}"
-    return Job(name, session=name, column=name)
+    return Job(name, session=name, column=column_name(target, compile_only=True))
 
 
 def _labels(posting: Posting) -> tuple[str, ...]:

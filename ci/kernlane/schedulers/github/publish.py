@@ -5,6 +5,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from kernlane.contract import layout
 from kernlane.model.matrix import Matrix, Verdict
 from kernlane.report import write_report
 from kernlane.schedulers.github.annotations import annotate
@@ -22,7 +23,7 @@ def publish(matrix: Matrix, folder: Path) -> Matrix:
         matrix = replace(matrix, problems=(*doubts, *matrix.problems), notes=(*matrix.notes, *notes))
         write_report(matrix, folder)
     hint = _download_hint(folder, f"report-{attempt}")
-    add_to_summary(f"{hint}\n\n{(folder / 'matrix.md').read_text(encoding='utf-8')}")
+    add_to_summary(f"{hint}\n\n{(folder / layout.MATRIX_MARKDOWN).read_text(encoding='utf-8')}")
     for annotation in annotate(matrix):
         issue_command(annotation.level, {"title": annotation.title, **annotation.place}, annotation.message)
     return matrix
