@@ -20,6 +20,8 @@ _RUNS_FOR_COSTS = 3
 
 
 class Store:
+    """Reads entries as they are asked for. It skips a damaged one, and notes that in `complaints`."""
+
     def __init__(self, folder: Path) -> None:
         self.complaints: list[str] = []
         self._folder = folder

@@ -16,6 +16,11 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class Progress:
+    """`showing` names the tests to wait for, and keeps the bar up while they run.
+
+    Any lane's thread may call `advance`. A test counts as done at its first result, however often it runs.
+    """
+
     def __init__(self, column: str) -> None:
         self._column = column
         self._console = make_console()

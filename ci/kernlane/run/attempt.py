@@ -38,26 +38,45 @@ _TIMER_DUMP = re.compile(r"Timeout \([\d:.]+\)!\n(.*)", re.DOTALL)
 
 
 class Attempt:
-    """With `solo`, pytest runs the job in its own process, and otherwise in xdist's workers."""
+    """One start of pytest, seen from the host. It is used once, by one thread.
+
+    1. Creating it writes the job, an empty log and an empty file of events into `folder`.
+    2. The caller starts pytest on that job, and hands the process to `supervise`.
+    3. `supervise` follows the events until pytest exits, hangs or is abandoned, or the run is cancelled,
+       and always stops the process. Each result goes to `report` as it arrives. A test that began and
+       never ended gets a result made up here, as crashed or timed out.
+    4. The caller reads the public attributes to decide whether to start pytest again.
+
+    With `solo`, pytest runs the job in its own process, and otherwise in xdist's workers.
+    """
 
     def __init__(self, folder: Path, job: Job, report: Callable[[Result], None], *, solo: bool) -> None:
         self.folder = folder
         self.log = log_path(folder, MAIN)
-        self.collected: Collected | None = None
-        self.refusal: str | None = None
-        self.halt_reason: str | None = None  # Set when another attempt should not follow.
-        self.maxfail = 0  # The limit, if pytest stopped at it.
-        # For each test whose fixture crashed or hung: that fixture, and the test that took the blame.
-        self.blocked: dict[str, tuple[str, str]] = {}
-        self._building: dict[str, Building] = {}
         self._job = job
         self._solo = solo
         self._report = report
         self._events = Journal(folder / layout.EVENTS)
-        self._running: dict[str, tuple[Began, float]] = {}
-        self._retired: set[str] = set()
-        self._last_news = time.monotonic()
-        self._finished = self._saw_bad = self._abandoned = False
+
+        # What the caller reads afterwards.
+        self.collected: Collected | None = None  # The tests that were found, if the job was to list them.
+        self.refusal: str | None = None  # Why the suite cannot be planned, as with two tests of one id.
+        self.halt_reason: str | None = None  # Set when another attempt should not follow.
+        self.maxfail = 0  # The limit, if pytest stopped at it.
+        # For each test whose fixture crashed or hung: that fixture, and the test that took the blame.
+        self.blocked: dict[str, tuple[str, str]] = {}
+
+        # What each worker is doing, by its name.
+        self._running: dict[str, tuple[Began, float]] = {}  # Its test or import, and since when.
+        self._building: dict[str, Building] = {}  # The shared fixture that it is setting up, if any.
+        self._retired: set[str] = set()  # Those that said they would exit, so that is no crash.
+
+        # How pytest as a whole is doing.
+        self._last_news = time.monotonic()  # A long silence outside any test is a hang.
+        self._finished = False  # Its session has ended, and only its exit remains.
+        self._saw_bad = False  # A bad result has been reported, which may explain its exit code.
+        self._abandoned = False  # Its next workers would meet the same fault, so we stop it.
+
         write_record(folder / layout.JOB, job)
         start_log(self.log)
         self._events.start()

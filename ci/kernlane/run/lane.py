@@ -21,6 +21,19 @@ from kernlane.util.stamped_files import start_log
 
 
 class LaneRun:
+    """Gets a result for each test of a lane, which is a set of GPUs with the shards that run on it.
+
+    `run` is called once, in a thread of its own. It marks the shards unfinished, and works in rounds:
+
+    1. Start pytest on the tests with no result, and again after a crash, for as long as that helps.
+    2. Run alone each test that ran out of memory.
+    3. Retry each bad test alone, as often as `retries` allows.
+
+    Another round follows if a retry has cleared the way for tests that were held back. At the end the marks
+    are removed, unless the run was cut short, and each test that is still missing is given the reason.
+    The results themselves live in the shards' ledgers, so a resumed run starts from what they hold.
+    """
+
     def __init__(
         self, launcher: Launcher, lane: Lane, ledgers: Sequence[Ledger], policy: Policy, retries: int
     ) -> None:
@@ -32,12 +45,14 @@ class LaneRun:
         self._first = ledgers[0]
         self._ledgers = {case.id: ledger for ledger in ledgers for case in ledger.cases}
         self._cases = [case for ledger in ledgers for case in ledger.cases]
-        self._attempt_numbers = itertools.count(1)
-        self._out_of_memory: dict[str, Result] = {}
-        self._halt_reason: str | None = None
-        self._blocked: dict[str, tuple[str, str]] = {}
-        self._maxfail = 0  # The limit, while the run is stopped at it.
         self._unfinished = [ledger.folder.unfinished for ledger in ledgers]
+
+        # What is carried from one attempt to the next.
+        self._attempt_numbers = itertools.count(1)
+        self._out_of_memory: dict[str, Result] = {}  # First results, held back until the test has run alone.
+        self._halt_reason: str | None = None  # Once it is set, no attempt starts.
+        self._blocked: dict[str, tuple[str, str]] = {}  # `Attempt.blocked`, of all attempts so far.
+        self._maxfail = 0  # The limit, while the run is stopped at it.
 
     def run(self) -> None:
         start_log(self._first.folder.path / layout.MEMORY_LOCK)

@@ -12,6 +12,13 @@ from kernlane.util.typed_data import plain
 
 
 class Ledger:
+    """The latest result of each test in one shard.
+
+    It starts from the shard's journal, with every other test missing. Lanes call `record` from their
+    threads, which reaches the disk at once. The main thread calls `save` now and then, which rewrites
+    the JUnit file if anything has been recorded since the last time.
+    """
+
     def __init__(
         self, folder: ShardFolder, manifest: Manifest, plan: Plan, announce: Callable[[Result], None]
     ) -> None:

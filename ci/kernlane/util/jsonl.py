@@ -9,6 +9,11 @@ from kernlane.util.stamped_files import STAMP, write_text
 
 
 class Journal:
+    """One process calls `start`, and then any number may `append`.
+
+    The object remembers how far it has read, so a reader keeps one and calls `read_new` repeatedly.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._offset = 0
