@@ -3,14 +3,20 @@
 from pathlib import Path
 
 import pytest
-from _pytest.config import ConftestImportFailure
+
+from kernlane.testing import internals
 
 _BROKEN_FOLDERS = pytest.StashKey[list[Path]]()
 
 
-def postpone_failure(config: pytest.Config, failure: ConftestImportFailure) -> None:
-    """Start without the broken folder. Collection meets the failure again, and blames that folder alone."""
-    folder, options = failure.path.parent, config.known_args_namespace
+def postpone_failure(config: pytest.Config, failure: Exception) -> None:
+    """Start without the broken folder. Collection meets the failure again, and blames that folder alone.
+
+    Any other failure is raised again.
+    """
+    if not (conftest := internals.broken_conftest(failure)):
+        raise failure
+    folder, options = conftest.parent, config.known_args_namespace
     named = options.file_or_dir or config.getini("testpaths") or ["."]
     others = [path for path in named if not _lies_in(path, folder)]
     if not others:
@@ -19,8 +25,8 @@ def postpone_failure(config: pytest.Config, failure: ConftestImportFailure) -> N
     if len(others) < len(named):
         options.file_or_dir = others
         try:
-            config.pytest_load_initial_conftests(config)
-        except ConftestImportFailure as another:
+            internals.load_initial_conftests(config)
+        except Exception as another:
             postpone_failure(config, another)
 
 

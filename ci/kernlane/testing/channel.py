@@ -16,6 +16,13 @@ from kernlane.util.text import excerpt, one_line
 
 
 class Channel:
+    """One for each test process, for as long as that lives.
+
+    `begin` and `end` enclose each test and each import of a file. Between them the timer is armed, and
+    `output` gives what has been printed. A process that dies there leaves a beginning with no end,
+    from which the host knows what to blame.
+    """
+
     def __init__(self, folder: Path, worker: str) -> None:
         self.folder = folder
         self.worker = worker

@@ -26,7 +26,11 @@ _SCRIPT_SECONDS = 10.0
 
 
 class Selector:
-    """Imports only the files that run here, and tells the host which one it is importing."""
+    """Imports only the files that run here, and tells the host which one it is importing.
+
+    While the host plans, it gathers the files' `registrations` and `stages` for the `Lister`. Once there is
+    a plan, it keeps only the job's cases, and puts them in order.
+    """
 
     def __init__(self, job: Job, channel: Channel) -> None:
         self._job = job

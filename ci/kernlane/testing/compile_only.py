@@ -16,6 +16,7 @@ from triton.runtime.errors import OutOfResources
 
 from kernlane.config.targets import Target
 from kernlane.model.results import CompiledKernel
+from kernlane.testing import internals
 from kernlane.testing.recorder import COMPILED
 
 _TENSOR_MEMORY_COLUMNS = 512
@@ -57,6 +58,8 @@ class CompileOnly:
         assert target.capability is not None
         assert target.shared_bytes is not None
         self._shared_limit = target.shared_bytes
+        # It came with Blackwell, whose desktop cards (12.x) lack it.
+        self._has_tensor_memory = target.capability[0] >= 10 and target.capability[0] != 12
         self._compiled: dict[str, CompiledKernel] = {}
         triton.runtime.driver.set_active(StandInDriver(target.capability, target.shared_bytes))
         run = triton.JITFunction.run
@@ -83,7 +86,10 @@ class CompileOnly:
         """Raise what the card would, so that the autotuner drops the same settings as it would there."""
         if (shared := kernel.metadata.shared) > self._shared_limit:
             raise OutOfResources(shared, self._shared_limit, f"shared memory for {kernel.name}")
-        if (columns := getattr(kernel.metadata, "tmem_size", None) or 0) > _TENSOR_MEMORY_COLUMNS:
+        if (
+            self._has_tensor_memory
+            and (columns := internals.tensor_memory_columns(kernel)) > _TENSOR_MEMORY_COLUMNS
+        ):
             raise OutOfResources(columns, _TENSOR_MEMORY_COLUMNS, f"tensor memory for {kernel.name}")
 
 

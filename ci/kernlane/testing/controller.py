@@ -7,12 +7,18 @@ from typing import Any
 import pytest
 
 from kernlane.contract.messages import Exited, Finished, Job
+from kernlane.testing import internals
 from kernlane.testing.channel import Channel
 
 _MIN_EXIT_SECONDS = 5
 
 
 class Controller:
+    """A pytest plugin that reports a dead worker at once, and the others when the session has ended.
+
+    Until then it keeps the workers that finished their tests, since they may yet crash or hang as they exit.
+    """
+
     def __init__(self, job: Job, channel: Channel) -> None:
         self._channel = channel
         self._exit_seconds = max(job.timeout, _MIN_EXIT_SECONDS)
@@ -20,7 +26,7 @@ class Controller:
 
     def pytest_testnodeready(self, node: Any) -> None:
         # xdist kills a worker that takes ten seconds to exit, which an honest one on a busy GPU can.
-        node.nodemanager.EXIT_TIMEOUT = self._exit_seconds
+        internals.set_exit_timeout(node, self._exit_seconds)
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error is None:
@@ -38,8 +44,7 @@ class Controller:
         return outcome
 
     def _report(self, node: Any, *, finished: bool) -> None:
-        # xdist has no public way to a worker's exit code, and itself ignores it.
-        process: subprocess.Popen[bytes] = node.gateway._io.popen
+        process = internals.worker_process(node)  # xdist itself ignores its exit code.
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_MIN_EXIT_SECONDS)
         process.kill()

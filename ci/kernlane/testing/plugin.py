@@ -5,7 +5,6 @@ from collections.abc import Generator
 from pathlib import Path
 
 import pytest
-from _pytest.config import ConftestImportFailure
 
 from kernlane.config.settings import load_project
 from kernlane.contract.layout import MAIN
@@ -36,7 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
     try:
         return (yield)
-    except ConftestImportFailure as failure:
+    except Exception as failure:
         if not getattr(early_config.known_args_namespace, "kernlane_job", None):
             raise
         postpone_failure(early_config, failure)

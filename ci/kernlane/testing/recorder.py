@@ -13,6 +13,7 @@ from kernlane.contract import sanitizer
 from kernlane.contract.layout import MAIN
 from kernlane.contract.messages import Building, Finished, Job
 from kernlane.model.results import CompiledKernel, Result, State
+from kernlane.testing import internals
 from kernlane.testing.after_test import Aftermath, take_aftermath
 from kernlane.testing.channel import Channel
 from kernlane.testing.gpu import ran_out_of_memory
@@ -29,6 +30,13 @@ _SANITIZER_LAG = 0.1
 
 
 class Recorder:
+    """A pytest plugin that follows one test at a time.
+
+    As a test starts, it tells the host and forgets the last one. While the test runs, it gathers the
+    reports of its phases, and notes whether any ran out of memory. At the end it sends one result, and
+    retires the process if the test has left it unfit for another.
+    """
+
     def __init__(self, job: Job, channel: Channel) -> None:
         self._job = job
         self._channel = channel
@@ -56,7 +64,12 @@ class Recorder:
     ) -> Generator[None, object, object]:
         if request.scope == "function":
             return (yield)
-        users = tuple(item.nodeid for item in request.session.items if _shares(item, fixturedef, request))
+        try:
+            users = tuple(item.nodeid for item in request.session.items if _shares(item, fixturedef, request))
+        except internals.MissingInternalError as error:
+            # It matters only if the fixture crashes, and the report of each crash then shows this output.
+            self._channel.write(f"kernlane: {error}")
+            users = ()
         self._channel.send(Building(self._channel.worker, fixturedef.argname, users))
         try:
             return (yield)
@@ -151,17 +164,19 @@ class Recorder:
 
 def _lacked_memory(call: pytest.CallInfo[None]) -> bool:
     error = call.excinfo.value if call.excinfo else None
-    # `@unittest.skip` also skips in the call, but the test never ran, so nothing led up to the error.
-    by_decorator = error and getattr(error, "_use_item_location", False) and not error.__context__
     gave_up = call.when == "call" and isinstance(error, pytest.skip.Exception | pytest.xfail.Exception)
-    says_so = gave_up and not by_decorator and _BLAMES_MEMORY.search(str(error))
-    return bool(says_so) or ran_out_of_memory(error)
+    if error and gave_up and _BLAMES_MEMORY.search(str(error)):
+        # `@unittest.skip` also skips in the call, but the test never ran, so nothing led up to the error.
+        return bool(error.__context__) or not internals.is_skip_by_decorator(error)
+    return ran_out_of_memory(error)
 
 
 def _shares(item: pytest.Item, fixture: pytest.FixtureDef[object], request: pytest.FixtureRequest) -> bool:
     """Whether the test needs the very value that this request is for."""
-    definitions = item._fixtureinfo.name2fixturedefs if isinstance(item, pytest.Function) else {}
-    if fixture not in definitions.get(fixture.argname, ())[-1:] or request.node not in item.listchain():
+    definitions = (
+        internals.fixture_definitions(item, fixture.argname) if isinstance(item, pytest.Function) else ()
+    )
+    if fixture not in definitions[-1:] or request.node not in item.listchain():
         return False
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     return parameters.get(fixture.argname) is getattr(request, "param", None)

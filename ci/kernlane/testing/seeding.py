@@ -13,6 +13,8 @@ from typing import Any
 
 import pytest
 
+from kernlane.testing import internals
+
 _SEEDERS = {"numpy.random": "seed", "torch": "manual_seed"}
 
 
@@ -103,7 +105,7 @@ class Conditions:
         """A shared fixture is built by whichever test comes first, so it gets a seed of its own."""
         if request.scope == "function":
             return (yield)
-        name = f"{request.node.nodeid}:{request.fixturename}:{getattr(request, 'param_index', 0)}"
+        name = f"{request.node.nodeid}:{request.fixturename}:{internals.parameter_index(request)}"
         try:
             with conditions(self._seed, name):
                 return (yield)

@@ -7,6 +7,7 @@ from collections.abc import Generator
 import pytest
 
 from kernlane.model.results import TEST_PROCESS, Result, State
+from kernlane.testing import internals
 from kernlane.testing.channel import Channel
 from kernlane.util.text import clip
 
@@ -14,15 +15,18 @@ _FINISHED = pytest.StashKey["Worker"]()
 
 
 class Worker:
+    """A pytest plugin that blames its own process for a bad exit code, or for an error in its clean-up.
+
+    When the session ends, it notes which exit codes the tests explain, and leaves itself for `watch_exit`.
+    """
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._clean_exits = {pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED}
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """A death shows as the end of the worker's pipe, so no forked child may keep that open."""
-        for plugin in session.config.pluginmanager.get_plugins():
-            if type(plugin).__name__ == "WorkerInteractor":  # xdist has no public way to the pipe.
-                _close_in_forks(plugin.channel.gateway._io.outfile.fileno())
+        _close_in_forks(internals.worker_pipe(session.config))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, object, object]:

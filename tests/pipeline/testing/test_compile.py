@@ -45,6 +45,31 @@ def test_shared_memory_is_checked_against_each_target(compiled):
     assert 101_376 < large["kernels"][0]["shared_bytes"] <= 232_448
 
 
+def test_tensor_memory_is_checked(sandbox):
+    cases = """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def products(x_ptr, steps, WIDTH: tl.constexpr):
+            rows, inner, columns = tl.arange(0, 128)[:, None], tl.arange(0, 16), tl.arange(0, WIDTH)[None, :]
+            first = tl.zeros((128, WIDTH), tl.float32)
+            second, third = first, first
+            for step in range(steps):
+                a = tl.load(x_ptr + step + rows * 16 + inner[None, :])
+                b = tl.load(x_ptr + step + inner[:, None] * WIDTH + columns)
+                first, second, third = tl.dot(a, b, first), tl.dot(a + a, b, second), tl.dot(a * a, b, third)
+            tl.store(x_ptr + rows * WIDTH + columns, first * second * third)
+
+        half = torch.empty(16, dtype=torch.float16)
+        def test_narrow(): products[(1,)](half, 8, WIDTH=16, num_warps=8, num_stages=1)
+        def test_wide(): products[(1,)](half, 8, WIDTH=256, num_warps=8, num_stages=1)
+    """
+    sandbox.write({"cases.py": cases}).configure('compile = ["cases.py"]')
+    outcome = sandbox.kernlane("compile", "b200", "--workers", 1)
+    assert outcome.states == {"cases.py::test_narrow": "passed", "cases.py::test_wide": "failed"}
+    assert "tensor memory for products" in cell(outcome, "test_wide", "b200")["message"]
+
+
 def test_every_autotuned_setting_is_compiled_and_measured(compiled):
     kernels = cell(compiled[1], "test_autotuned", "rtx4090")["kernels"]
     assert [kernel["setting"].partition(",")[0] for kernel in kernels] == ["DEPTH=16", "DEPTH=32"]

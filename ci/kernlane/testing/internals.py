@@ -1,0 +1,88 @@
+"""The private names of pytest, xdist and Triton that the test side relies on.
+
+Each is looked up only when its feature needs it, and one that has gone raises an error which says so.
+`quick_interpreter.py` is the exception: it patches only the versions of Triton that it knows.
+"""
+
+import functools
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import pytest
+
+
+class MissingInternalError(Exception):
+    """A release of a library has renamed or removed a private name."""
+
+    def __init__(self, library: str, name: str, purpose: str) -> None:
+        super().__init__(
+            f"this {library} has no {name}, which kernlane needs to {purpose}; "
+            f"upgrade kernlane, or use an earlier {library}"
+        )
+
+
+def _reach(owner: object, name: str, library: str, purpose: str) -> Any:
+    try:
+        return functools.reduce(getattr, name.split("."), owner)
+    except AttributeError:
+        raise MissingInternalError(library, name, purpose) from None
+
+
+def broken_conftest(error: Exception) -> Path | None:
+    """The conftest.py that could not be imported, if that is what the error says."""
+    purpose = "go on past a broken conftest.py"
+    kind = _reach(sys.modules.get("_pytest"), "config.ConftestImportFailure", "pytest", purpose)
+    return _reach(error, "path", "pytest", purpose) if isinstance(error, kind) else None
+
+
+def load_initial_conftests(config: pytest.Config) -> None:
+    _reach(config, "pytest_load_initial_conftests", "pytest", "go on past a broken conftest.py")(config)
+
+
+def fixture_definitions(test: pytest.Function, name: str) -> Sequence[pytest.FixtureDef[object]]:
+    """The test's fixtures of that name. The last overrides the others."""
+    purpose = "tell which tests share a fixture that crashes"
+    return tuple(_reach(test, "_fixtureinfo.name2fixturedefs", "pytest", purpose).get(name, ()))
+
+
+def parameter_index(request: pytest.FixtureRequest) -> int:
+    if not hasattr(request, "param"):
+        return 0
+    return int(_reach(request, "param_index", "pytest", "seed a shared fixture that has parameters"))
+
+
+def is_skip_by_decorator(error: BaseException) -> bool:
+    purpose = "tell a decorator's skip from a test that ran out of memory"
+    return isinstance(error, pytest.skip.Exception) and _reach(error, "_use_item_location", "pytest", purpose)
+
+
+def worker_pipe(config: pytest.Config) -> int:
+    """In a worker, the file descriptor through which it writes to its controller."""
+    purpose = "notice that a worker has died"
+    for plugin in config.pluginmanager.get_plugins():
+        if type(plugin).__name__ == "WorkerInteractor":
+            return int(_reach(plugin, "channel.gateway._io.outfile", "pytest-xdist", purpose).fileno())
+    raise MissingInternalError("pytest-xdist", "WorkerInteractor", purpose)
+
+
+def worker_process(node: object) -> "subprocess.Popen[bytes]":
+    process = _reach(node, "gateway._io.popen", "pytest-xdist", "read a worker's exit code")
+    return cast("subprocess.Popen[bytes]", process)
+
+
+def set_exit_timeout(node: Any, seconds: float) -> None:
+    # Setting a name that xdist no longer reads would succeed, so look for it first.
+    _reach(node, "nodemanager.EXIT_TIMEOUT", "pytest-xdist", "give a worker time to exit")
+    node.nodemanager.EXIT_TIMEOUT = seconds
+
+
+def tensor_memory_columns(kernel: object) -> int:
+    """What a kernel takes, once it is compiled for a card that has tensor memory."""
+    purpose = "check that a kernel fits in tensor memory"
+    # Triton gives None if its compiler has not left the size where its Python code looks.
+    if (columns := _reach(kernel, "metadata.tmem_size", "Triton", purpose)) is None:
+        raise MissingInternalError("Triton", "value in metadata.tmem_size", purpose)
+    return int(columns)
