@@ -176,7 +176,7 @@ def test_an_install_adopts_and_runs_another_repository(kind, wheel, sdist, check
     site = install(wheel if kind == "wheel" else repository, venv)
     checkout.commit(ANOTHER_REPOSITORY)
     assert (
-        subprocess.check_output([venv / "bin" / "kernlane", "--version"], env={}, text=True)
+        subprocess.check_output([venv / "bin" / "python", "-I", "-m", "kernlane", "--version"], text=True)
         == f"kernlane {version()}\n"
     )
     assert call(checkout, venv / "bin" / "kernlane", "init", "h100", venv=venv) == 0
