@@ -36,9 +36,10 @@ def test_a_repeat_is_replayed_on_its_own_tensors(row):
 @pytest.mark.parametrize("recorded", [False, True], ids=["recording", "replaying"])
 def test_a_graph_follows_new_inputs(row, recorded):
     captured, later = row.draw(35), row.draw(35)
-    expected = row.plain_outcome(later)  # This also compiles, which is not allowed during capture.
-    if recorded:
-        row.outcome(captured)
+    expected = row.plain_outcome(later)
+    row.outcome(captured)  # Compiling is not allowed during capture.
+    if not recorded:
+        replay.RECORDS.clear()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         outcome = row.outcome(captured)
