@@ -4,10 +4,7 @@ import triton
 import triton.language as tl
 
 from .._common._device import dot, find_chunk
-from .._common.delta_rule._device import head_ptr, sequence_rows
-
-# A token's gate is raised to this. Its decay is zero in fp32 either way, and sums of gates stay small.
-LOWEST_GATE = tl.constexpr(-110.0)
+from .._common.delta_rule._device import diagonal, head_ptr, sequence_rows
 
 
 @triton.jit
@@ -17,12 +14,6 @@ def row_products(a, b):
     The tensor cores need fewer instructions than `tl.sum`, and add in an order that no stride changes.
     """
     return diagonal(dot(a, tl.trans(b)))
-
-
-@triton.jit
-def diagonal(square):
-    rows = tl.arange(0, square.shape[0])
-    return tl.sum(tl.where(rows[:, None] == rows[None, :], square, 0.0), 1)
 
 
 @triton.jit

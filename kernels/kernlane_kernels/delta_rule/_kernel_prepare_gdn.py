@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 
 from .._common._device import dot, exp
-from .._common.delta_rule._device import inverse_norm
-from ._device_chunk import LOWEST_GATE, diagonal, load_column, load_tile, locate_chunk
+from .._common.delta_rule._device import LOWEST_GATE, diagonal, inverse_norm
+from ._device_chunk import load_column, load_tile, locate_chunk
 from ._device_mixers import store_mixers
 from ._device_records import DECAY, END_FACTOR, KEY_FACTOR, QUERY_FACTOR, find_record
 

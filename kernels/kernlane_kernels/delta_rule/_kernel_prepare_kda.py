@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 
 from .._common._device import LOG2_E, dot, narrow, sigmoid
-from .._common.delta_rule._device import inverse_norm, load_gate, log_decay
-from ._device_chunk import LOWEST_GATE, load_column, load_tile, locate_chunk, row_products
+from .._common.delta_rule._device import LOWEST_GATE, inverse_norm, load_gate, log_decay
+from ._device_chunk import load_column, load_tile, locate_chunk, row_products
 from ._device_mixers import store_mixers
 from ._device_records import KEY, KEY_AT_END, QUERY, find_record, store_field
 

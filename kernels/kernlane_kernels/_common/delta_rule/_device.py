@@ -6,6 +6,8 @@ import triton.language as tl
 from .._device import exp, owned_rows, packed_rows, sigmoid
 
 NORM_EPSILON = tl.constexpr(1e-6)
+# A token's gate is raised to this. Its decay is zero in fp32 either way, and sums of gates stay small.
+LOWEST_GATE = tl.constexpr(-110.0)
 
 
 @triton.jit
@@ -32,6 +34,12 @@ def state_ptr(states, slot, head, values, keys):
     """A tile of one head's state: values down, keys across, whichever way round memory has them."""
     tile = values[:, None] * states.value_stride + keys[None, :] * states.key_stride
     return states.ptr + slot * states.slot_stride + head * states.head_stride + tile
+
+
+@triton.jit
+def diagonal(square):
+    rows = tl.arange(0, square.shape[0])
+    return tl.sum(tl.where(rows[:, None] == rows[None, :], square, 0.0), 1)
 
 
 @triton.jit
