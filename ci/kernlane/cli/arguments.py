@@ -132,6 +132,7 @@ def _run() -> _Parser:
         help="a test judged by its exit code",
     )
     _add_environment(parser)
+    _add_env(parser)
     add("--stage", metavar="NAME", help="leave out files that are registered only for other stages")
     add("--shards", metavar="N", type=_whole(1, 10_000), help="split the tests into N shards")
     add("--shard", metavar="I", type=_whole(1, 10_000), help="run only shard I, counted from 1")
@@ -163,6 +164,7 @@ def _compile() -> _Parser:
     )
     parser.add_argument("targets", metavar="TARGET", nargs="+", help="names from `kernlane targets`")
     _add_environment(parser)
+    _add_env(parser)
     _add_limits(parser)
     parser.add_argument(
         "--out", metavar="DIR", type=Path, help="gets the report (default: results/compile-TARGET)"
@@ -259,6 +261,24 @@ def _reference(text: str) -> str:
     if not re.fullmatch(r"\w[\w.:/-]*(@sha256:[0-9a-f]{64})?", text) or "//" in text:
         raise argparse.ArgumentTypeError("write it as [HOST/]NAME[:TAG][@sha256:DIGEST]")
     return text
+
+
+def _add_env(parser: _Parser) -> None:
+    parser.add_argument(
+        "--env",
+        metavar="NAME=VALUE",
+        type=_assignment,
+        action="append",
+        default=[],
+        help="set a variable, and record it; secrets go in the settings' pass_env",
+    )
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("write it as NAME=VALUE, or list the name in the settings' pass_env")
+    return name, value
 
 
 def _add_limits(parser: _Parser) -> None:

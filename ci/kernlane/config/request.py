@@ -10,6 +10,7 @@ from pathlib import Path
 from kernlane.config.columns import column_name, unusual_stack
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
+from kernlane.config.world import World
 from kernlane.util.errors import UsageError
 from kernlane.util.stamped_files import check_out_folder, resolved
 
@@ -44,6 +45,7 @@ class Options:
     paths: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()
     pytest_args: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()  # Names and values, which win over the settings'.
     engine: str = "auto"
     stack: str | None = None
     base_image: str | None = None
@@ -90,6 +92,10 @@ class Request:
     def timeout(self) -> float:
         return self.options.timeout or self.project.settings.timeout
 
+    @property
+    def world(self) -> World:
+        return self.project.settings.world(dict(self.options.env))
+
 
 def make_request(options: Options) -> Request:
     project = _project_of([*options.paths, *options.scripts])
@@ -108,6 +114,10 @@ def make_request(options: Options) -> Request:
         raise UsageError(f"there is no shard {options.shard} of {request.shards}; --shard counts from 1")
     if unfit := _NOT_FOR_A_RUN.intersection(options.pytest_args):
         raise UsageError(f"pytest's {min(unfit)} cannot be part of a run; call pytest itself for that")
+    try:
+        project.settings.world(dict(options.env))
+    except ValueError as error:
+        raise UsageError(f"--env: {error}") from None
     check_out_folder(request.out)
     return request
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernlane.config.targets import Rows, TargetTable, load_table
+from kernlane.config.world import World
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.typed_data import parse, read_toml
 
@@ -64,6 +65,11 @@ class Settings:
     nan_fill: bool = False
     requirements: str | None = None
     registry: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    pass_env: tuple[str, ...] = ()
+    mounts: tuple[str, ...] = ()
+    caches: tuple[str, ...] = ()
+    network: bool = False
     known_failures: tuple[KnownFailure, ...] = ()
     fleet: dict[str, Pool] = field(default_factory=dict)
     targets: Rows = field(default_factory=dict)
@@ -77,6 +83,10 @@ class Settings:
         for name in ("timeout", "startup_timeout"):
             if not 0 < (seconds := getattr(self, name)) <= MAX_SECONDS:
                 raise ValueError(f"{name} must be above 0 and at most {MAX_SECONDS} seconds, not {seconds}")
+        self.world({})
+
+    def world(self, more_env: dict[str, str]) -> World:
+        return World(self.env | more_env, self.pass_env, self.mounts, self.caches, self.network)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Where the test side runs. An engine starts a command, and can stop all that the command started."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from kernlane.config.world import World
 from kernlane.model.hardware import Gpu
 from kernlane.model.manifest import Image
 
@@ -20,6 +21,7 @@ class Command:
     env: Mapping[str, str]
     gpus: tuple[Gpu, ...]
     prefix: tuple[str, ...] = ()  # A program to run Python under.
+    world: World = field(default_factory=World)  # Its `env` is already in the one above.
 
 
 class Process(Protocol):

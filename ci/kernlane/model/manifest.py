@@ -1,6 +1,6 @@
 """What is recorded about a shard before its first test starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernlane.config.request import Kind, Selection
 from kernlane.config.targets import Target
@@ -35,6 +35,8 @@ class Manifest:
     image: Image | None = None
     unpinned: tuple[str, ...] = ()  # The host's versions that are not the stack's.
     root: str | None = None  # Where the project lay, since pytest's arguments may spell that out.
+    env: dict[str, str] = field(default_factory=dict)
+    passed_env: tuple[str, ...] = ()  # Names only.
 
     def __post_init__(self) -> None:
         if self.kind is Kind.GPU and not self.machine.gpus:

@@ -10,16 +10,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernlane.config.request import Kind, Selection
+from kernlane.config.world import World
 from kernlane.contract import layout, sanitizer
 from kernlane.contract.allotment import Lane
 from kernlane.contract.layout import remove_ours
 from kernlane.contract.messages import Collected, Environment, Job
 from kernlane.engines.base import Command, Engine
+from kernlane.engines.masked import masking_logs, masking_results, refuse_secret_ids
 from kernlane.model.hardware import Gpu
 from kernlane.model.plan import Case
 from kernlane.model.results import COLLECTION, Result, worst_by_id
 from kernlane.run.attempt import POLL_SECONDS, Attempt
 from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.masking import Mask
 from kernlane.util.stamped_files import read_record, start_log
 from kernlane.util.text import first_line, last_error, last_line, tail
 
@@ -35,6 +38,7 @@ class Launcher:
     selection: Selection
     job: Job
     cancelled: threading.Event
+    world: World
 
     def probe(self, folder: Path) -> Environment:
         log, output = folder / layout.PROBE_LOG, folder / layout.PROBE
@@ -43,7 +47,9 @@ class Launcher:
         arguments = ("-m", "kernlane.testing.probe", str(output), *(["--gpus"] if self.job.gpus else []))
         # Under the sanitizer too, so that one which is absent or cannot use this card stops the run here.
         prefix = sanitizer.command(self.job.sanitize) if self.job.sanitize else ()
-        self._wait_for(Command(arguments, self.root, log, folder, self._env(), self.job.gpus, prefix))
+        self._wait_for(
+            Command(arguments, self.root, log, folder, self._env(), self.job.gpus, prefix, self.world)
+        )
         if not output.exists():
             why = sanitizer.findings(tail(log)) or last_error(tail(log)) or _last_words(log)
             raise CannotRunError(f"the test environment does not work: {first_line(why)}; see {log}")
@@ -60,18 +66,25 @@ class Launcher:
         for number in itertools.count(1):
             found: list[Result] = []
             job = replace(self.job, excluded=tuple(settled))
-            attempt = Attempt(folder / layout.COLLECT.name(number), job, found.append, solo=True)
+            attempt = Attempt(
+                folder / layout.COLLECT.name(number),
+                job,
+                masking_results(found.append, self.world),
+                solo=True,
+            )
             command = self._pytest(attempt, ["--collect-only", *_NO_XDIST], job.gpus, threads=1)
-            attempt.supervise(self.engine.start(command), self.cancelled)
+            self._supervise(attempt, command)
             self._stop_if_cancelled()
             _refuse_bad_arguments(attempt.log)
             news = {key: result for key, result in worst_by_id(found).items() if key not in settled}
             settled |= news
             if attempt.refusal and not news:
-                raise UsageError(attempt.refusal)
+                raise UsageError(Mask(self.world.secrets).text(attempt.refusal))
             if attempt.collected or not news or COLLECTION in news:
                 break
-        return attempt.collected or Collected((), ()), list(settled.values())
+        collected = attempt.collected or Collected((), ())
+        refuse_secret_ids([*settled, *(case.id for case in collected.cases)], self.world)
+        return collected, list(settled.values())
 
     def run(
         self, folder: Path, cases: Sequence[Case], lane: Lane, workers: int, report: Callable[[Result], None]
@@ -79,7 +92,7 @@ class Launcher:
         """Run the cases in that many xdist workers, or under a sanitizer, in one plain process."""
         job = replace(self.job, cases=tuple(cases), workers=workers)
         job = replace(job, gpus=lane.gpus, shared_gib=lane.shared_gib)
-        attempt = Attempt(folder, job, report, solo=bool(job.sanitize))
+        attempt = Attempt(folder, job, masking_results(report, self.world), solo=bool(job.sanitize))
         if job.sanitize:
             options = [*_NO_XDIST, "--continue-on-collection-errors"]
             command = self._pytest(attempt, options, lane.gpus, lane.threads)
@@ -89,12 +102,12 @@ class Launcher:
             # Work stealing keeps neighbours, which share kernels, together, and runs a crash only once.
             options = [f"-n{workers}", "--dist=worksteal", f"--max-worker-restart={len(cases)}"]
             command = self._pytest(attempt, options, lane.gpus, lane.threads)
-        attempt.supervise(self.engine.start(command), self.cancelled)
+        self._supervise(attempt, command)
         return attempt
 
     def shell(self, folder: Path) -> int:
         return self.engine.shell(
-            Command((), self.root, folder / "shell.log", folder, self._env(), self.job.gpus)
+            Command((), self.root, folder / "shell.log", folder, self._env(), self.job.gpus, world=self.world)
         )
 
     def _pytest(self, attempt: Attempt, options: list[str], gpus: tuple[Gpu, ...], threads: int) -> Command:
@@ -104,17 +117,30 @@ class Launcher:
         start = ("-m", "pytest", "--junitxml=")
         # Ours come last, to win over the user's and the project's.
         arguments = (*start, *self.selection.paths, *self.selection.pytest_args, *ours)
-        return Command(arguments, self.root, attempt.log, attempt.folder.parent, self._env(threads), gpus)
+        return Command(
+            arguments,
+            self.root,
+            attempt.log,
+            attempt.folder.parent,
+            self._env(threads),
+            gpus,
+            world=self.world,
+        )
+
+    def _supervise(self, attempt: Attempt, command: Command) -> None:
+        with masking_logs(command):
+            attempt.supervise(self.engine.start(command), self.cancelled)
 
     def _wait_for(self, command: Command) -> None:
         process = self.engine.start(command)
         deadline = time.monotonic() + self.job.startup_timeout
-        try:
-            while process.poll() is None and time.monotonic() < deadline:
-                self.cancelled.wait(POLL_SECONDS)
-                self._stop_if_cancelled()
-        finally:
-            process.stop()
+        with masking_logs(command):
+            try:
+                while process.poll() is None and time.monotonic() < deadline:
+                    self.cancelled.wait(POLL_SECONDS)
+                    self._stop_if_cancelled()
+            finally:
+                process.stop()
 
     def _env(self, threads: int = 1) -> dict[str, str]:
         return {name: os.environ.get(name, str(threads)) for name in _THREAD_VARIABLES} | {
@@ -124,6 +150,7 @@ class Launcher:
             "TRITON_INTERPRET": "1" if self.kind is Kind.CPU else "0",
             "PYTHONHASHSEED": str(self.job.seed),  # Tests parametrized over a set keep their order.
             "PYTHONUNBUFFERED": "1",
+            **self.world.env,
         }
 
     def _stop_if_cancelled(self) -> None:

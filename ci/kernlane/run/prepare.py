@@ -101,6 +101,8 @@ def _manifest(request: Request, testbed: Testbed, source: Source, plan: Plan, sh
         image=testbed.launcher.engine.image,
         unpinned=testbed.unpinned,
         root=str(request.project.root),
+        env=dict(request.world.env),
+        passed_env=request.world.passed,
     )
 
 
@@ -132,6 +134,7 @@ def _resumed(
             "target": manifest.column == request.column,
             "source": manifest.source.same_as(source),
             "selection of tests, or seed": manifest.selection == request.selection,
+            "env": manifest.env == request.world.env,
             "set of package versions": manifest.versions == testbed.versions,
             "image": manifest.image == testbed.launcher.engine.image,
             "plan": own_plan.digest() == plan.digest() and request.options.shards in (None, len(plan.shards)),

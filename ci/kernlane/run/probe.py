@@ -53,4 +53,4 @@ def _launcher(request: Request, engine: Engine, machine: Machine, cancelled: thr
         sanitize=sanitize,
         compile_for=request.target if request.kind is Kind.COMPILE else None,
     )
-    return Launcher(engine, request.project.root, request.kind, selection, job, cancelled)
+    return Launcher(engine, request.project.root, request.kind, selection, job, cancelled, request.world)

@@ -1,5 +1,6 @@
 """Apptainer. It cannot build a Dockerfile, so its images are converted from a registry's or a builder's."""
 
+import os
 import re
 import tempfile
 from collections.abc import Mapping
@@ -7,7 +8,14 @@ from pathlib import Path
 
 from kernlane.engines.containers.docker_podman import Docker, OciRuntime, Podman, local
 from kernlane.engines.containers.image_inputs import Recipe
-from kernlane.engines.containers.runtime import PROXY_VARIABLES, Container, Invocation, Perform, cache_folder
+from kernlane.engines.containers.runtime import (
+    HOME,
+    PROXY_VARIABLES,
+    Container,
+    Invocation,
+    Perform,
+    cache_folder,
+)
 from kernlane.util.errors import CannotRunError
 from kernlane.util.subprocesses import Answer, ask
 
@@ -43,12 +51,21 @@ class Apptainer:
         return _builder().push(image, registry, perform)
 
     def invocation(self, container: Container) -> Invocation:
-        words = ["apptainer", "--silent", "exec", "--containall", "--no-eval", "--net", "--network=none"]
-        # Without a work folder, the home and /tmp share 64 MB.
+        words = [
+            "apptainer",
+            "--silent",
+            "exec",
+            "--containall",
+            "--no-eval",
+            f"--home={container.home}:{HOME}",
+        ]
+        words += [] if container.network else ["--net", "--network=none"]
+        # Without a work folder, /tmp has only 64 MB.
         words += [f"--workdir={container.scratch}", "--no-mount=bind-paths", f"--pwd={container.folder}"]
         words += [f"--bind={mount}" for mount in container.mounts]
         words += container.device_flags or (["--nv"] if container.gpus else [])
-        env = {f"APPTAINERENV_{name}": value for name, value in container.env.items()}
+        inside = {name: os.environ[name] for name in container.passed} | dict(container.env)
+        env = {f"APPTAINERENV_{name}": value for name, value in inside.items()}
         env |= dict.fromkeys(PROXY_VARIABLES, "")  # Even --containall lets these through.
         return Invocation([*words, str(_file(container.image)), *container.words], env)
 

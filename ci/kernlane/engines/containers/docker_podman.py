@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernlane.engines.containers.image_inputs import Recipe
-from kernlane.engines.containers.runtime import PROXY_VARIABLES, Container, Invocation, Perform
+from kernlane.engines.containers.runtime import HOME, PROXY_VARIABLES, Container, Invocation, Perform
 from kernlane.util.subprocesses import Answer, ask
 
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
@@ -65,12 +65,15 @@ class OciRuntime(abc.ABC):
 
     def invocation(self, container: Container) -> Invocation:
         words = [self.name, "run", "--rm", "--init", "--interactive", f"--name={container.name}"]
-        words += ["--pull=never", "--network=none", "--shm-size=8g", *self.own_flags()]
+        words += ["--pull=never", "--shm-size=8g", *self.own_flags()]
+        words += [] if container.network else ["--network=none"]
         # SELinux would refuse the mounts and the cards, unless we relabelled the user's files.
         words += ["--security-opt=label=disable", f"--workdir={container.folder}"]
         words += ["--tty"] if container.terminal else []
+        words += [f"--volume={container.home}:{HOME}:rw"]
         words += [f"--volume={mount}" for mount in container.mounts]
-        words += [f"--env={name}={value}" for name, value in {"HOME": "/tmp", **container.env}.items()]
+        words += [f"--env={name}" for name in container.passed]  # The client looks the value up.
+        words += [f"--env={name}={value}" for name, value in {"HOME": HOME, **container.env}.items()]
         words += container.device_flags or (self.gpu_flags(container.gpus) if container.gpus else [])
         program, *arguments = container.words
         return Invocation([*words, f"--entrypoint={program}", local(container.image), *arguments], {})

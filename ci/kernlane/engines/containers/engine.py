@@ -1,4 +1,4 @@
-"""Run the test side in a container: read-only source, no network, and the same paths as on the host."""
+"""Run the test side in a container: read-only source, and the same paths as on the host."""
 
 import contextlib
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from kernlane.engines.base import Command
 from kernlane.engines.containers.runtime import Container, Mount, Runtime, cache_folder
+from kernlane.engines.containers.volumes import cache_mount, make_home, user_mount
 from kernlane.model.manifest import Image
 from kernlane.util.errors import UsageError
 from kernlane.util.installation import PACKAGE, docker_folder
@@ -60,24 +61,29 @@ class ContainerEngine:
     def _container(self, command: Command, words: tuple[str, ...], *, terminal: bool = False) -> Container:
         gpus = tuple(gpu.uuid for gpu in command.gpus)
         env = {
-            "PYTHONPATH": str(_KERNLANE / "ci"),
             "CUDA_VISIBLE_DEVICES": ",".join(gpus),
             "TRITON_CACHE_DIR": str(_TRITON_CACHE),
-            "PYTEST_ADDOPTS": "-o cache_dir=/tmp/pytest-cache",
             "USER": "kernlane",  # torch asks for it, and the caller's id has no name in the image.
         }
-        return Container(
+        env |= command.env
+        env["PYTHONPATH"] = ":".join(filter(None, [env.get("PYTHONPATH"), str(_KERNLANE / "ci")]))
+        env["PYTEST_ADDOPTS"] = f"-o cache_dir=/tmp/pytest-cache {env.get('PYTEST_ADDOPTS', '')}".strip()
+        container = Container(
             name=f"kernlane-{uuid.uuid4().hex[:12]}",
             image=self.image.name,
             words=words,
             folder=command.root,
             mounts=self._mounts(command),
             scratch=Path(tempfile.mkdtemp(prefix="kernlane-")),
-            env=env | dict(command.env),
+            env=env,
             gpus=gpus,
             device_flags=self.device_flags,
             terminal=terminal,
+            passed=tuple(name for name in command.world.passed if name not in env),
+            network=command.world.network,
         )
+        make_home(container.home, container.mounts)
+        return container
 
     def _mounts(self, command: Command) -> tuple[Mount, ...]:
         mounts = (
@@ -85,16 +91,18 @@ class ContainerEngine:
             Mount(command.writable, command.writable, writable=True),
             Mount(PACKAGE, _KERNLANE / "ci" / "kernlane"),
             Mount(docker_folder(), _KERNLANE / "docker"),
-            Mount(self._triton_cache(command), _TRITON_CACHE, writable=True),
+            Mount(self._cache("triton", command), _TRITON_CACHE, writable=True),
+            *(user_mount(volume, command.root) for volume in command.world.volumes),
+            *(cache_mount(place, self._cache("caches", command)) for place in command.world.caches),
         )
         for mount in mounts:
             if re.search("[:,]", str(mount.source)):
                 raise UsageError(f"cannot mount {mount.source}; use a folder with no ':' or ',' in its path")
         return mounts
 
-    def _triton_cache(self, command: Command) -> Path:
+    def _cache(self, kind: str, command: Command) -> Path:
         card = re.sub(r"\W+", "-", command.gpus[0].name.lower()) if command.gpus else "no-gpu"
-        folder = cache_folder() / "triton" / f"{self.image.id[:12]}-{card}"
+        folder = cache_folder() / kind / f"{self.image.id[:12]}-{card}"
         folder.mkdir(parents=True, exist_ok=True)  # Or Docker would, as root.
         return folder
 

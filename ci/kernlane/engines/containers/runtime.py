@@ -9,6 +9,8 @@ from typing import Protocol
 from kernlane.engines.containers.image_inputs import Recipe
 from kernlane.util.subprocesses import Answer
 
+HOME = Path("/home/kernlane")  # In every container.
+
 # Runs a long command in the user's view.
 Perform = Callable[[Sequence[str]], Answer]
 
@@ -35,11 +37,18 @@ class Container:
     words: tuple[str, ...]
     folder: Path
     mounts: tuple[Mount, ...]
-    scratch: Path  # An empty folder on the host, for as long as the container lives.
+    scratch: Path  # A folder on the host, for as long as the container lives.
     env: Mapping[str, str]
     gpus: tuple[str, ...]
     device_flags: tuple[str, ...]
     terminal: bool = False
+    passed: tuple[str, ...] = ()  # Variables of ours whose values must be on no command line.
+    network: bool = False
+
+    @property
+    def home(self) -> Path:
+        """The folder on the host that is its `HOME`."""
+        return self.scratch / "home"
 
 
 @dataclass(frozen=True)
