@@ -142,6 +142,8 @@ def _mixed_revisions(shards: Sequence[ShardReport]) -> str | None:
     if all(one.same_as(other) for one in columns for other in columns):
         return None
     revisions = "; ".join(f"{', '.join(names)} at {source}" for source, names in columns.items())
+    if len(set(map(str, columns))) == 1:
+        revisions += "; they differ in a mode, a link, a submodule or another uncommitted change"
     return f"the runs are of different source revisions ({revisions})"
 
 

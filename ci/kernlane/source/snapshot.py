@@ -2,21 +2,36 @@
 
 import hashlib
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernlane.source.digests import (
+    beyond_main_digest,
+    inputs_among,
+    is_plain_input,
+    main_digest,
+    times_of_huge_files,
+    whole_digest,
+)
+from kernlane.source.files import is_skipped, loose_files, names_from, project_files, repositories
 from kernlane.source.secrets import PRIVATE_KEY, looks_secret
 from kernlane.source.untracked import NewFile, record_files
-from kernlane.util.git import find_commit, find_top, git_or_nothing, list_files
+from kernlane.util.git import find_commit, git_or_nothing, list_files
 from kernlane.util.stamped_files import is_ours
 
-# Prose, and what running or building leaves behind. Any other file may be a test's input.
-_NOT_INPUTS = {"", ".md", ".rst", ".log", ".out", ".err", ".pyc", ".o", ".so"}
-_HASHED_BYTES = 2**24  # Of each file, beside its size: a folder of weights must not hold up every run.
-_BUILT = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
+__all__ = ["Source", "Submodule", "listed", "project_files", "read_source"]
+
 _NAMES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Submodule:
+    """A repository inside the project's, at any depth. An untracked clone counts as one."""
+
+    path: str  # From the project's root.
+    commit: str  # The one that was checked out, which need not be the one that its parent records.
+    diff: str = ""  # Uncommitted changes to its tracked files, to be applied in its own folder.
 
 
 @dataclass(frozen=True)
@@ -28,32 +43,79 @@ class Source:
     untracked: tuple[str, ...] = ()  # Those that are in the digest.
     new_files: tuple[NewFile, ...] = ()  # Paths are from the project's root, so some start with `..`.
     unrecorded: tuple[str, ...] = ()  # New or changed files that were too large, or not fit to be copied.
+    submodules: tuple[Submodule, ...] = ()  # Each comes before those inside it.
+    # Two more digests, which the first release did not store. A copy without .git shares the first.
+    details: str | None = None  # Of modes, links, scripts, and the rest of large files.
+    edits: str | None = None  # Of all that no commit holds, whether or not it is recorded here.
 
     def same_as(self, other: "Source") -> bool:
-        comparable = self.commit is not None and other.commit is not None
-        if comparable and (self.commit, self.diff) != (other.commit, other.diff):
-            return False
-        return self.digest == other.digest
+        pairs = [(self.digest, other.digest), (self.details, other.details)]
+        if (self.commit is None) == (other.commit is None):
+            pairs += [(self.commit, other.commit), (self.diff, other.diff), (self.edits, other.edits)]
+        return all(ours == theirs for ours, theirs in pairs if None not in (ours, theirs))
+
+    @property
+    def revision(self) -> str:
+        """One hash, which any change to what is tested changes."""
+        parts = (self.digest, self.details, self.commit, self.diff, self.edits)
+        return hashlib.sha256(os.fsencode("\0".join(filter(None, parts)))).hexdigest()
 
     def __str__(self) -> str:
         files = f"files {self.digest[:8]}"
         if self.commit is None:
             return files
-        is_changed = self.diff or self.untracked or self.unrecorded
+        is_changed = self.diff or self.untracked or self.unrecorded or any(s.diff for s in self.submodules)
         return f"{self.commit[:8]} with changes ({files})" if is_changed else self.commit[:8]
 
 
+@dataclass(frozen=True)
+class _Changes:
+    """To the tracked files of one repository. Names are from the project's root."""
+
+    patch: str
+    names: list[str]
+    secret: list[str]  # The patch leaves these out.
+
+
 def read_source(root: Path) -> Source:
-    commit, tracked = find_commit(root, "HEAD"), list_files(root, "--cached")
-    if not (commit and tracked):
-        return Source(_digest(root, _without_ignored(root, list(_walk(root)))))
-    others = list_files(root, "--others", "--exclude-standard", "--", ":/")
-    untracked = tuple(name for name in others if _is_input(root, name))
-    diff, secret = _read_diff(root)
+    commit = find_commit(root, "HEAD")
+    if not (commit and list_files(root, "--cached")):
+        return _read_copy(root)
+    found = list(repositories(root))
+    changes = [_read_changes(root, repository.top) for repository in found]
+    submodules = tuple(
+        Submodule(os.path.relpath(repository.top, root.resolve()), head, change.patch)
+        for repository, change in zip(found[1:], changes[1:], strict=True)
+        if (head := find_commit(repository.top, "HEAD"))
+    )
+    others = [name for repository in found for name in repository.others]
+    names = [*(name for repository in found for name in repository.tracked), *others]
+    own = [name for name in names if not name.startswith("../")]
     plain, skipped = _set_skipped_apart(root, others)
     new, unfit = record_files(root, plain)
-    unrecorded = tuple(sorted({*secret, *skipped, *unfit}))
-    return Source(_digest(root, [*tracked, *untracked]), commit, diff, untracked, new, unrecorded)
+
+    new_inputs = inputs_among(root, others)
+    edited = [name for change in changes for name in change.names]
+    edited += [name for repository in found for name in repository.unwatched if os.path.lexists(root / name)]
+    facts = [*times_of_huge_files(root, new_inputs), *(f"{s.path}\0{s.commit}\0{s.diff}" for s in submodules)]
+    return Source(
+        digest=main_digest(root, own),
+        commit=commit,
+        diff=changes[0].patch,
+        untracked=tuple(name for name in others if is_plain_input(root, name)),
+        new_files=new,
+        unrecorded=tuple(sorted({*(name for change in changes for name in change.secret), *skipped, *unfit})),
+        submodules=submodules,
+        details=whole_digest(root, beyond_main_digest(root, own)),
+        edits=whole_digest(root, [*edited, *new_inputs], facts),
+    )
+
+
+def _read_copy(root: Path) -> Source:
+    names = loose_files(root)
+    special = list(beyond_main_digest(root, names))
+    edits = whole_digest(root, (), times_of_huge_files(root, special))
+    return Source(main_digest(root, names), details=whole_digest(root, special), edits=edits)
 
 
 def listed(names: Sequence[str]) -> str:
@@ -61,18 +123,10 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def project_files(root: Path) -> list[str]:
-    """What git tracks or could, or without git, all but hidden and built folders."""
-    return list_files(root, "--cached", "--others", "--exclude-standard") or list(_walk(root))
-
-
-def _read_diff(root: Path) -> tuple[str, list[str]]:
-    """The patch, and the changed files that it leaves out as secret."""
-    top = find_top(root)
-
+def _read_changes(root: Path, top: Path) -> _Changes:
     def diff(*options: str) -> str:
         # Unlike `git diff`, this ignores the user's taste in patches, so `git apply` can read it.
-        return git_or_nothing(top, "diff-index", *options)
+        return git_or_nothing(top, "diff-index", "--ignore-submodules=dirty", *options)
 
     # --name-only would also list the files that were only touched.
     changed = [row.split("\t", 2)[2] for row in diff("--numstat", "-z", "HEAD").split("\0")[:-1]]
@@ -80,7 +134,7 @@ def _read_diff(root: Path) -> tuple[str, list[str]]:
     with_keys = diff("--name-only", "-z", "--text", f"-G{PRIVATE_KEY}", "HEAD").split("\0")
     secret = [name for name in changed if name in with_keys or looks_secret(top, name)]
     patch = diff("--patch", "--binary", "HEAD", "--", ".", *(f":(exclude,literal){name}" for name in secret))
-    return patch, [os.path.relpath(top / name, root) for name in secret]
+    return _Changes(patch, names_from(root, top, changed), names_from(root, top, secret))
 
 
 def _set_skipped_apart(root: Path, names: list[str]) -> tuple[list[str], set[str]]:
@@ -88,7 +142,7 @@ def _set_skipped_apart(root: Path, names: list[str]) -> tuple[list[str], set[str
     plain, skipped = [], set[str]()
     for name in names:
         parts = Path(name).parts
-        depth = next((n for n, part in enumerate(parts, 1) if part != ".." and _is_skipped(part)), 0)
+        depth = next((n for n, part in enumerate(parts, 1) if part != ".." and is_skipped(part)), 0)
         place = "/".join(parts[:depth]) + "/" if depth < len(parts) else name
         if not depth:
             plain.append(name)
@@ -99,41 +153,3 @@ def _set_skipped_apart(root: Path, names: list[str]) -> tuple[list[str], set[str
 
 def _is_from_a_run(path: Path) -> bool:
     return os.access(path, os.R_OK) and is_ours(path)
-
-
-def _is_input(root: Path, name: str) -> bool:
-    path = Path(name)
-    if path.suffix in _NOT_INPUTS or path.suffix.startswith(".foreign-") or any(map(_is_skipped, path.parts)):
-        return False
-    return os.access(root / path, os.R_OK) and (root / path).is_file() and not is_ours(root / path)
-
-
-def _is_skipped(part: str) -> bool:
-    return part.startswith(".") or part.endswith(".egg-info") or part in _BUILT
-
-
-def _digest(root: Path, names: list[str]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted({name for name in names if _is_input(root, name)}):
-        with (root / name).open("rb") as file:
-            content = hashlib.sha256(file.read(_HASHED_BYTES)).digest()
-            digest.update(os.fsencode(f"{name}\0{file.seek(0, os.SEEK_END)}\0") + content)
-    return digest.hexdigest()
-
-
-def _without_ignored(root: Path, names: list[str]) -> list[str]:
-    """Leave out of a copy what its checkout would, by lending it an empty repository."""
-    if not (root / ".gitignore").is_file():
-        return names
-    with tempfile.TemporaryDirectory() as repository:
-        lent = (f"--git-dir={repository}", f"--work-tree={root}")
-        git_or_nothing(root, *lent, "init")
-        ignored = git_or_nothing(root, *lent, "ls-files", "-z", "--others", "--ignored", "--exclude-standard")
-    return list(set(names) - set(ignored.split("\0")))
-
-
-def _walk(root: Path) -> Iterator[str]:
-    for folder, folders, files in os.walk(root):
-        kept = [name for name in folders if not _is_skipped(name)]
-        folders[:] = [name for name in kept if not Path(folder, name, "pyvenv.cfg").exists()]
-        yield from (os.path.relpath(Path(folder, name), root) for name in files)
