@@ -4,14 +4,15 @@
 ARG BASE_IMAGE=docker.io/library/ubuntu:24.04
 FROM ${BASE_IMAGE}
 
-# Triton compiles a launcher at run time, and torch.utils.cpp_extension needs g++ and ninja.
+# Triton compiles a launcher at run time. The other tools are for a project's `build`, whose setup.py
+# often asks git for a version. nvcc comes with the base.
 # A distribution drops old package versions from its archive, so pinning them would break the build.
 # hadolint ignore=DL3008
 RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then set -- -o Acquire::https::CaInfo=/run/secrets/ca -o APT::Sandbox::User=root; fi \
     && apt-get "$@" update \
     && DEBIAN_FRONTEND=noninteractive apt-get "$@" install --yes --no-install-recommends \
-        ca-certificates g++ ninja-build python3 python3-dev python3-venv \
+        ca-certificates ccache cmake g++ git make ninja-build python3 python3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:${PATH}

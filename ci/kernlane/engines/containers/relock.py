@@ -15,8 +15,8 @@ from kernlane.engines.containers.lockfile import BASE_PREFIX, lock_path, locked_
 from kernlane.util.errors import KernlaneError
 from kernlane.util.subprocesses import ask, require
 
-# What the test side and the recipes import, beside torch and Triton.
-PACKAGES = ("numpy", "pytest", "pytest-xdist", "rich", "setuptools")
+# What the test side, the recipes and a setup.py import, beside torch and Triton.
+PACKAGES = ("numpy", "pytest", "pytest-xdist", "rich", "setuptools", "wheel")
 # The oldest Python that kernlane supports. One version of each package then serves every newer one.
 _UV = ("uv", "pip", "compile", "--quiet", "--python-version=3.11", "--only-binary=:all:", "--no-header")
 
