@@ -49,6 +49,7 @@ class Column:
     manifests: tuple[Manifest, ...] = ()
     loads: tuple[Load, ...] = ()  # One for each manifest.
     imports: tuple[str, ...] = ()  # In place of manifests, the identities of other producers' files.
+    parameters: dict[str, str] = field(default_factory=dict)  # Of each test, as in `Case`.
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ class Case:
     seconds: float = 1.0
     gpus: int = 1
     gpu_bytes: int = 0
+    parameters: str = ""  # A line of NAME=VALUE for each. One string is much the quickest to read back.
 
 
 @dataclass(frozen=True)
