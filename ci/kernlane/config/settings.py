@@ -62,6 +62,7 @@ class Settings:
     startup_timeout: float = 300
     fail_undeclared_skips: bool = False
     fail_slower_benchmarks: bool = False
+    history_runs: int | None = None
     nan_fill: bool = False
     requirements: str | None = None
     registry: str | None = None
@@ -78,6 +79,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.shards is not None and self.shards < 1:
             raise ValueError(f"shards must be 1 or more, not {self.shards}")
+        if self.history_runs is not None and self.history_runs < 2:
+            raise ValueError(f"history_runs must be 2 or more, not {self.history_runs}")
         if self.registry is not None and not re.fullmatch(r"\w[\w.-]*(:\d+)?(/[a-z0-9_.-]+)*", self.registry):
             raise ValueError("write registry as HOST[:PORT][/PATH], with no scheme and no password")
         for name in ("timeout", "startup_timeout"):

@@ -13,7 +13,9 @@ from kernlane.model.trends import Change, Trend
 from kernlane.util.stamped_files import write_record
 
 
-def with_history(matrix: Matrix, folder: Path, *, fail_slower: bool) -> Matrix:
+def with_history(
+    matrix: Matrix, folder: Path, *, fail_slower: bool, keep: int | None = None, is_chosen: bool = False
+) -> Matrix:
     """Compare the matrix with the runs before it, and add it to them."""
     store, now = Store(folder), datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
     columns = [column_entry(column, now) for column in matrix.columns if column.results]
@@ -33,6 +35,8 @@ def with_history(matrix: Matrix, folder: Path, *, fail_slower: bool) -> Matrix:
     try:
         for entry in (*columns, *benchmarks):
             store.add(entry)
+            if keep:
+                store.prune(entry, keep)
     except OSError as error:
         problems.append(f"this run is not in the history: {error}")
     changes.sort(key=lambda change: list(Trend).index(change.trend))

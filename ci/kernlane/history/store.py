@@ -1,7 +1,9 @@
 """The history folder. Each entry is a file of its own, written in one step, so writers need no lock.
 
-history/tests/h100/20270105T020000-0001374-1f0c9e7ab2d45c60.json
+history/tests/h100/20270105T020000-0001374-1f0c9e7ab2d45c60.json.gz
 history/benchmarks/nvidia-h100-80gb-hbm3/...
+
+The first release wrote the same records uncompressed, as `.json`.
 """
 
 import itertools
@@ -11,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kernlane.history.entries import ColumnEntry, Entry, digest
-from kernlane.util.stamped_files import DamagedFileError, read_record, write_record
+from kernlane.util.stamped_files import COMPRESSED, DamagedFileError, is_ours, read_record, write_record
 
 E = TypeVar("E", bound=Entry)
 
@@ -29,6 +31,12 @@ class Store:
     def add(self, entry: Entry) -> None:
         if not (path := self._path(entry)).exists():
             write_record(path, entry, indent=None)
+
+    def prune(self, entry: Entry, keep: int) -> None:
+        """Delete all but the newest entries of that name."""
+        for path in _newest_first(self._path(entry).parent)[keep:]:
+            if is_ours(path):
+                path.unlink(missing_ok=True)
 
     def before(self, entry: Entry, kind: type[E]) -> Iterator[E]:
         """The entries of that name that began no later, newest first, and read only when asked for."""
@@ -57,14 +65,15 @@ class Store:
         name = "-".join(re.findall(r"[a-z0-9_]+", entry.name.lower())) or "unnamed"
         folder, runs = self._folder / shelf / name, digest(sorted(entry.runs))
         # An input with no time of its own keeps that of its first merge.
-        known = next(folder.glob(f"[0-9]*-{runs}.json"), None)
+        known = next(folder.glob(f"[0-9]*-{runs}.json*"), None)
         time = _time(known) if known else re.sub(r"[^\dT]", "", entry.started.partition("+")[0])
         # Of two entries with one time, the fuller sorts last.
-        return folder / f"{time}-{entry.reported:07}-{runs}.json"
+        plain = folder / f"{time}-{entry.reported:07}-{runs}.json"
+        return plain if plain.exists() else plain.with_suffix(COMPRESSED)
 
 
 def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[0-9]*.json"), reverse=True)
+    return sorted([*folder.glob("[0-9]*.json"), *folder.glob(f"[0-9]*{COMPRESSED}")], reverse=True)
 
 
 def _time(path: Path) -> str:

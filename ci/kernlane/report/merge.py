@@ -50,8 +50,9 @@ def merge(
     _check_expected(expect, evidence)
     matrix = reconcile(evidence, expect=expect, mixed_revisions=mixed_revisions)
     if history:
-        fail_slower = load_project(Path.cwd()).settings.fail_slower_benchmarks
-        matrix = with_history(matrix, history, fail_slower=fail_slower)
+        settings = load_project(Path.cwd()).settings
+        fail_slower, keep = settings.fail_slower_benchmarks, settings.history_runs
+        matrix = with_history(matrix, history, fail_slower=fail_slower, keep=keep, is_chosen=bool(expect))
     write_report(matrix, out)
     return matrix
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import fcntl
+import gzip
 import itertools
 import json
 import os
 import re
 import sys
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
@@ -21,6 +23,8 @@ T = TypeVar("T")
 FORMAT = 1
 STAMP = {"generator": "kernlane", "format": FORMAT}
 TEXT_STAMP = f"generator: kernlane, format: {FORMAT}"
+COMPRESSED = ".json.gz"  # A record whose name ends so is gzipped.
+_DAMAGED_GZIP = (gzip.BadGzipFile, EOFError, zlib.error)
 
 
 class DamagedFileError(KernlaneError):
@@ -33,8 +37,14 @@ def is_ours(path: Path) -> bool:
     """Whether the file begins with the stamp, in any of its spellings."""
     if path.is_symlink() or not path.is_file():
         return False
-    with path.open("rb") as file:
-        return re.search(rb"generator\W+kernlane\W+format", file.read(120)) is not None
+    with contextlib.suppress(*_DAMAGED_GZIP):
+        return re.search(rb"generator\W+kernlane\W+format", _read(path, 120)) is not None
+    return False
+
+
+def _read(path: Path, size: int = -1) -> bytes:
+    with gzip.open(path) if path.name.endswith(COMPRESSED) else path.open("rb") as file:
+        return file.read(size)
 
 
 def resolved(path: Path) -> Path:
@@ -78,12 +88,16 @@ def start_log(path: Path) -> None:
 
 
 def write_record(path: Path, record: Any, indent: int | None = 1) -> None:
-    write_text(path, json.dumps(STAMP | plain(record), indent=indent) + "\n")
+    data = (json.dumps(STAMP | plain(record), indent=indent) + "\n").encode()
+    with replacing(path) as file:
+        file.buffer.write(gzip.compress(data, 6) if path.name.endswith(COMPRESSED) else data)
 
 
 def read_record(path: Path, kind: type[T]) -> T:
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(_read(path))
+    except _DAMAGED_GZIP as error:
+        raise DamagedFileError(f"{path} is not valid gzip: {error}") from None
     except OSError as error:
         raise DamagedFileError(f"{path} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

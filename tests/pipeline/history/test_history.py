@@ -1,8 +1,8 @@
 """`--history`: what changed since the earlier runs, and what a kill or a second writer does to it."""
 
+import gzip
 import itertools
 import json
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -17,6 +17,10 @@ from pipeline.support.sandbox import REPOSITORY
 
 STATES = {"P": "passed", "F": "failed", "C": "crashed", "R": "flaky", "S": "skipped", "M": "missing"}
 TEST = "a.py::test"
+
+
+def stored(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
 
 
 @pytest.fixture
@@ -66,8 +70,9 @@ def test_trends(night, nights, trends):
 def test_the_first_bad_run_is_found_beyond_the_window(night, tmp_path):
     for state in [State.PASSED] + [State.FAILED] * 20:
         night(Result(TEST, state))
-    for day, path in enumerate(sorted((tmp_path / "history").rglob("*.json")), 1):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"started": f"2020-01-{day:02}T03:00:00"}))
+    for day, path in enumerate(sorted((tmp_path / "history").rglob("*.gz")), 1):
+        dated = stored(path) | {"started": f"2020-01-{day:02}T03:00:00"}
+        path.write_bytes(gzip.compress(json.dumps(dated).encode()))
     (change,) = night(Result(TEST, State.FAILED))
     assert change.detail == "first bad run 2020-01-02 03:00; last passed 2020-01-01 03:00"
 
@@ -154,7 +159,7 @@ def test_real_runs_are_compared_once_each_and_in_the_order_they_ran(sandbox):
     assert "the same source" in flaky[1]
     assert changes("tuesday") == found
     assert changes("monday") == []
-    assert len(list((sandbox.root / "history").rglob("*.json"))) == 2
+    assert len(list((sandbox.root / "history").rglob("*.gz"))) == 2
 
     (sandbox.root / "broken").unlink()
     sandbox.run(out="wednesday")
@@ -217,22 +222,45 @@ def test_writers_at_once_and_one_that_is_killed_lose_nothing(sandbox):
     outcomes = [sandbox.finish(writer, f"o{number}") for number, writer in writers.items()]
     assert [(outcome.code, "left out" in outcome.stdout) for outcome in outcomes] == [(0, False)] * 3
     assert sandbox.finish(killed).code == 9
-    stored = [json.loads(path.read_text()) for path in (sandbox.root / "history").rglob("[!.]*.json")]
-    assert sorted(test for entry in stored for test in entry["states"]) == ["t1", "t2", "t3"]
+    entries = map(stored, (sandbox.root / "history").rglob("[!.]*.gz"))
+    assert sorted(test for entry in entries for test in entry["states"]) == ["t1", "t2", "t3"]
 
 
 def test_a_damaged_entry_is_named_and_kept_and_a_newer_one_refused(night, tmp_path, sandbox, refusal):
     night(Result(TEST, State.PASSED))
-    (entry,) = (tmp_path / "history").rglob("*.json")
-    damaged = shutil.copy(entry, entry.with_name("19990101T000000-001-0.json"))
-    damaged.write_text(entry.read_text()[:60])
+    (entry,) = (tmp_path / "history").rglob("*.gz")
+    damaged = entry.with_name("19990101T000000-001-0.json.gz")
+    damaged.write_bytes(entry.read_bytes()[:60])
     sandbox.write({"a.xml": '<testsuite><testcase name="t"/></testsuite>'})
     outcome = sandbox.kernlane("matrix", "h100=a.xml", "--history", "history")
     assert (outcome.code, damaged.exists()) == (0, True)
     assert damaged.name in outcome.matrix["notes"][0]
-    damaged.write_text(entry.read_text().replace('"format": 1', '"format": 2'))
+    damaged.write_bytes(gzip.compress(json.dumps(stored(entry) | {"format": 2}).encode()))
     assert "upgrade kernlane" in refusal("matrix", "h100=a.xml", "--history", "history")
     assert "give --history a folder" in refusal("matrix", "h100=a.xml", "--history", "a.xml")
+
+
+def test_uncompressed_entries_are_read_beside_compressed_ones_and_not_stored_again(night, tmp_path):
+    night(Result(TEST, State.PASSED), runs=("monday",))
+    (entry,) = (tmp_path / "history").rglob("*.gz")
+    entry.with_suffix("").write_text(json.dumps(stored(entry)))
+    entry.unlink()
+    night(Result(TEST, State.PASSED), runs=("monday",))
+    assert [change.trend for change in night(Result(TEST, State.FAILED))] == ["newly failing"]
+    assert [path.suffix for path in sorted(entry.parent.iterdir())] == [".json", ".gz"]
+
+
+def test_the_setting_keeps_the_newest_runs_and_other_peoples_files(sandbox, monkeypatch, refusal):
+    folder = sandbox.write({"history/tests/a/1-notes.json": "{}"}).root / "history/tests/a"
+    monkeypatch.chdir(sandbox.root)
+    for number, settings in enumerate(["", "", "", "history_runs = 2"]):
+        assert len(list(folder.glob("*.gz"))) == number
+        sandbox.configure(settings).write({"a.xml": f'<testsuite><testcase name="t{number}"/></testsuite>'})
+        assert main(["matrix", "a=a.xml", "--history", "history"]) == 0
+    assert [list(stored(path)["states"]) for path in sorted(folder.glob("*.gz"))] == [["t2"], ["t3"]]
+    assert (folder / "1-notes.json").exists()
+    sandbox.configure("history_runs = 0")
+    assert "history_runs must be 2 or more" in refusal("matrix", "a=a.xml", "--history", "history")
 
 
 def test_durations_are_each_tests_latest(night, tmp_path):
