@@ -64,6 +64,7 @@ class Settings:
     fail_slower_benchmarks: bool = False
     history_runs: int | None = None
     nan_fill: bool = False
+    isolate: str = "none"
     requirements: str | None = None
     registry: str | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -79,6 +80,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.shards is not None and self.shards < 1:
             raise ValueError(f"shards must be 1 or more, not {self.shards}")
+        if self.isolate not in (choices := ("none", "file", "test")):
+            raise ValueError(f"isolate cannot be {self.isolate!r}; {suggest(self.isolate, choices)}")
         if self.history_runs is not None and self.history_runs < 2:
             raise ValueError(f"history_runs must be 2 or more, not {self.history_runs}")
         if self.registry is not None and not re.fullmatch(r"\w[\w.-]*(:\d+)?(/[a-z0-9_.-]+)*", self.registry):

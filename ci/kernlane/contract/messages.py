@@ -14,6 +14,9 @@ from kernlane.model.plan import Case
 from kernlane.model.results import Result
 from kernlane.util.typed_data import parse, plain
 
+# The variable that names a compile check's job, which is needed before pytest has read its arguments.
+COMPILE_JOB = "KERNLANE_COMPILE_JOB"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -32,6 +35,12 @@ class Job:
     in_order: bool = False  # Run the cases in the order given, and not in that of collection.
     shared_gib: int = 0
     excluded: tuple[str, ...] = ()  # Files that must not be imported again.
+    isolate: str = "none"
+
+    @property
+    def solo(self) -> bool:
+        """Whether pytest runs the cases in its own process, and not in xdist's workers."""
+        return bool(self.sanitize) or self.isolate != "none"
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,7 @@ class Building:
     worker: str
     fixture: str = ""
     users: tuple[str, ...] = ()
+    teardown: bool = False  # It began to tear the fixture down instead.
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,7 @@ class Collected:
 
 @dataclass(frozen=True)
 class Refused:
-    """The user's arguments or registrations are wrong."""
+    """The user's arguments, registrations or parameters are wrong."""
 
     message: str
 

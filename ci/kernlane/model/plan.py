@@ -18,6 +18,8 @@ class Case:
     gpus: int = 1
     gpu_bytes: int = 0
     parameters: str = ""  # A line of NAME=VALUE for each. One string is much the quickest to read back.
+    digests: str = ""  # One for each parameter, by which `mix_ups.py` recognises its value.
+    group: str = ""  # The cases of a group share a shard, and never run at the same time.
 
 
 @dataclass(frozen=True)
@@ -53,14 +55,23 @@ def with_measurements(cases: Iterable[Case], measured: Mapping[str, Measurement]
     ]
 
 
+def units(cases: Iterable[Case]) -> list[list[Case]]:
+    """The cases of each group together, and every other case alone."""
+    by_name: dict[str, list[Case]] = {}
+    for case in cases:
+        by_name.setdefault(case.group or case.id, []).append(case)
+    return list(by_name.values())
+
+
 def balance(cases: Sequence[Case], count: int) -> tuple[tuple[Case, ...], ...]:
-    """Give each case, longest first, to the lightest shard. A shard keeps the order of `cases`."""
+    """Give each unit, longest first, to the lightest shard. A shard keeps the order of `cases`."""
     loads = [(0.0, 0, index) for index in range(count)]
     home = {}
-    for case in sorted(cases, key=lambda case: (-case.seconds, case.id)):
+    costs = [(sum(case.seconds for case in unit), unit) for unit in units(cases)]
+    for cost, unit in sorted(costs, key=lambda pair: (-pair[0], pair[1][0].id)):
         seconds, size, index = loads[0]
-        heapq.heapreplace(loads, (seconds + case.seconds, size + 1, index))
-        home[case.id] = index
+        heapq.heapreplace(loads, (seconds + cost, size + len(unit), index))
+        home |= {case.id: index for case in unit}
     shards: list[list[Case]] = [[] for _ in range(count)]
     for case in cases:
         shards[home[case.id]].append(case)

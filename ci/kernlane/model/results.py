@@ -69,6 +69,7 @@ class Result:
     undeclared_skip: bool = False
     out_of_memory: bool = False
     teardown_failed: bool = False
+    shared_teardown_failed: bool = False  # Any test that used the fixture may be the cause.
     peak_gpu_bytes: int | None = None
     tolerance_used: float | None = None
     kernels: tuple[CompiledKernel, ...] = ()

@@ -14,7 +14,7 @@ from kernlane.config.world import World
 from kernlane.contract import layout, sanitizer
 from kernlane.contract.allotment import Lane
 from kernlane.contract.layout import remove_ours
-from kernlane.contract.messages import Collected, Environment, Job
+from kernlane.contract.messages import COMPILE_JOB, Collected, Environment, Job
 from kernlane.engines.base import Command, Engine
 from kernlane.engines.masked import masking_logs, masking_results, refuse_secret_ids
 from kernlane.model.hardware import Gpu
@@ -89,19 +89,19 @@ class Launcher:
     def run(
         self, folder: Path, cases: Sequence[Case], lane: Lane, workers: int, report: Callable[[Result], None]
     ) -> Attempt:
-        """Run the cases in that many xdist workers, or under a sanitizer, in one plain process."""
+        """Run the cases in that many xdist workers, or if the job is solo, in one plain process."""
         job = replace(self.job, cases=tuple(cases), workers=workers)
         job = replace(job, gpus=lane.gpus, shared_gib=lane.shared_gib)
-        attempt = Attempt(folder, job, masking_results(report, self.world), solo=bool(job.sanitize))
-        if job.sanitize:
+        attempt = Attempt(folder, job, masking_results(report, self.world), solo=job.solo)
+        if job.solo:
             options = [*_NO_XDIST, "--continue-on-collection-errors"]
-            command = self._pytest(attempt, options, lane.gpus, lane.threads)
-            env = {**command.env, **sanitizer.ENVIRONMENT}
-            command = replace(command, env=env, prefix=sanitizer.command(job.sanitize))
         else:
             # Work stealing keeps neighbours, which share kernels, together, and runs a crash only once.
             options = [f"-n{workers}", "--dist=worksteal", f"--max-worker-restart={len(cases)}"]
-            command = self._pytest(attempt, options, lane.gpus, lane.threads)
+        command = self._pytest(attempt, options, lane.gpus, lane.threads)
+        if job.sanitize:
+            env = {**command.env, **sanitizer.ENVIRONMENT}
+            command = replace(command, env=env, prefix=sanitizer.command(job.sanitize))
         self._supervise(attempt, command)
         return attempt
 
@@ -117,15 +117,10 @@ class Launcher:
         start = ("-m", "pytest", "--junitxml=")
         # Ours come last, to win over the user's and the project's.
         arguments = (*start, *self.selection.paths, *self.selection.pytest_args, *ours)
-        return Command(
-            arguments,
-            self.root,
-            attempt.log,
-            attempt.folder.parent,
-            self._env(threads),
-            gpus,
-            world=self.world,
-        )
+        env = self._env(threads)
+        if self.job.compile_for:
+            env[COMPILE_JOB] = str(attempt.folder / layout.JOB)
+        return Command(arguments, self.root, attempt.log, attempt.folder.parent, env, gpus, world=self.world)
 
     def _supervise(self, attempt: Attempt, command: Command) -> None:
         with masking_logs(command):

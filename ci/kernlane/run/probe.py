@@ -51,6 +51,7 @@ def _launcher(request: Request, engine: Engine, machine: Machine, cancelled: thr
         scripts=selection.scripts,
         scripts_only=bool(request.options.scripts) and not selection.paths,
         sanitize=sanitize,
+        isolate="none" if request.kind is Kind.COMPILE else settings.isolate,
         compile_for=request.target if request.kind is Kind.COMPILE else None,
     )
     return Launcher(engine, request.project.root, request.kind, selection, job, cancelled, request.world)
