@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from kernlane.config.columns import SANITIZERS
 from kernlane.config.request import RESULTS, Options
 from kernlane.config.settings import MAX_SECONDS
-from kernlane.contract import sanitizer
 from kernlane.engines.choose import ENGINES
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.installation import version
@@ -74,6 +74,7 @@ def salvage_arguments(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--out", type=Path)
     parser.add_argument("--shard", type=int)
+    parser.add_argument("--variant")
     parser.add_argument("--stack")
     parser.add_argument("--sanitize")
     parser.add_argument("--resume", action="store_true")
@@ -152,7 +153,7 @@ def _run() -> _Parser:
         help="retry a bad test; a pass is then flaky",
     )
     add("--resume", action="store_true", help="run only what the run in --out is missing")
-    add("--sanitize", choices=sanitizer.TOOLS, help="run under this tool of compute-sanitizer")
+    add("--sanitize", choices=SANITIZERS, help="run under this tool of compute-sanitizer")
     _add_limits(parser)
     add("--out", metavar="DIR", type=Path, help="the run folder (default: results/TARGET)")
     return parser
@@ -246,6 +247,7 @@ def _add_recorded_test(parser: _Parser) -> None:
 def _add_environment(parser: _Parser, *, with_base: bool = True) -> None:
     add = parser.add_argument
     add("--engine", choices=ENGINES, default="auto", help="where the tests run")
+    add("--variant", metavar="NAME", help="one of [tool.kernlane.variants], in a column of its own")
     add("--stack", metavar="NAME", help="use this stack, and not the target's own")
     if with_base:
         add(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernlane.adopt import adopt
 from kernlane.cli.arguments import options_of, parse_arguments, parse_run, salvage_arguments
-from kernlane.config.columns import column_name, unusual_stack
+from kernlane.config.columns import column_name
 from kernlane.config.request import RESULTS, machine_request, make_request
 from kernlane.config.settings import load_project
 from kernlane.config.targets import Stack, Target
@@ -82,12 +82,9 @@ def _hide_older_results(arguments: Namespace, problem: str) -> None:
     out = arguments.out
     match [name.lower() for name in _split(arguments.names)]:
         case ["run", target, *_] if not arguments.resume:
-            column = column_name(target, _salvaged_stack(target, arguments.stack), arguments.sanitize)
-            runs = reports = [out or RESULTS / column]
+            runs = reports = [out or RESULTS / _salvaged_column(target, arguments)]
         case ["compile", *targets]:
-            columns = [
-                column_name(t, _salvaged_stack(t, arguments.stack), compile_only=True) for t in targets
-            ]
+            columns = [_salvaged_column(target, arguments, compile_only=True) for target in targets]
             runs = [(out or RESULTS) / column for column in columns]
             reports = [*runs, out or _COMPILE_REPORT]
         case ["matrix" | "slurm", *_]:
@@ -100,12 +97,13 @@ def _hide_older_results(arguments: Namespace, problem: str) -> None:
         hide_older_report(folder, problem)
 
 
-def _salvaged_stack(target: str, stack: str | None) -> str | None:
+def _salvaged_column(target: str, arguments: Namespace, *, compile_only: bool = False) -> str:
     """The settings may be the very thing that was refused."""
-    stack = stack and stack.lower()
+    stack, variant = (name and name.lower() for name in (arguments.stack, arguments.variant))
     with contextlib.suppress(UsageError):
-        return stack and unusual_stack(load_project(Path.cwd()).table, target, stack)
-    return stack
+        project = load_project(Path.cwd()).with_variant(variant)
+        return project.column(target, stack, arguments.sanitize, compile_only=compile_only)
+    return column_name(target, stack, arguments.sanitize, variant=variant, compile_only=compile_only)
 
 
 def _complain(error: KernlaneError) -> int:

@@ -1,23 +1,26 @@
-"""The name of a matrix column, such as `h100`, `h100-cu130-memcheck` or `compile-b200`."""
+"""The name of a matrix column, such as `h100`, `h100-old-torch`, `h100-cu130-memcheck` or `compile-b200`."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator
 
 from kernlane.config.targets import TargetTable
 
+SANITIZERS = ("memcheck", "racecheck", "initcheck")
+
 
 def column_name(
-    target: str, stack: str | None = None, sanitize: str | None = None, *, compile_only: bool = False
+    target: str,
+    stack: str | None = None,
+    sanitize: str | None = None,
+    *,
+    variant: str | None = None,
+    compile_only: bool = False,
 ) -> str:
-    """Give a `stack` only if it is not the target's own, as `unusual_stack` decides."""
-    return "-".join(filter(None, ["compile" if compile_only else None, target, stack, sanitize]))
+    """Give a `stack` or a sanitizer only if neither the target nor the variant implies it."""
+    return "-".join(filter(None, ["compile" if compile_only else None, target, variant, stack, sanitize]))
 
 
-def unusual_stack(table: TargetTable, target: str, stack: str) -> str | None:
-    return None if stack == table.find(target).stack else stack
-
-
-def possible_columns(table: TargetTable, sanitizers: Sequence[str]) -> Iterator[str]:
-    for target in table.targets:
-        for stack in (None, *table.stacks):
-            yield column_name(target, stack, compile_only=True)
-            yield from (column_name(target, stack, tool) for tool in (None, *sanitizers))
+def possible_columns(table: TargetTable, variants: Iterable[str]) -> Iterator[str]:
+    for target, variant, stack in itertools.product(table.targets, (None, *variants), (None, *table.stacks)):
+        yield column_name(target, stack, variant=variant, compile_only=True)
+        yield from (column_name(target, stack, tool, variant=variant) for tool in (None, *SANITIZERS))

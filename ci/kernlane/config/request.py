@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
-from kernlane.config.columns import column_name, unusual_stack
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
+from kernlane.config.variants import Variant
 from kernlane.config.world import World
 from kernlane.util.errors import UsageError
 from kernlane.util.stamped_files import check_out_folder, resolved
@@ -47,6 +47,7 @@ class Options:
     pytest_args: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()  # Names and values, which win over the settings'.
     engine: str = "auto"
+    variant: str | None = None
     stack: str | None = None
     base_image: str | None = None
     stage: str | None = None
@@ -75,10 +76,14 @@ class Request:
 
     @property
     def column(self) -> str:
-        stack = unusual_stack(self.project.table, self.target.name, self.target.stack)
-        return column_name(
-            self.target.name, stack, self.options.sanitize, compile_only=self.options.compile_only
+        return self.project.column(
+            self.target.name, self.target.stack, self.options.sanitize, compile_only=self.options.compile_only
         )
+
+    @property
+    def needs_image(self) -> bool:
+        """Whether it names software that only an image brings."""
+        return bool(self.options.stack or self.options.base_image or self.project.variant.requirements)
 
     @property
     def out(self) -> Path:
@@ -98,13 +103,16 @@ class Request:
 
 
 def make_request(options: Options) -> Request:
-    project = _project_of([*options.paths, *options.scripts])
+    project = _project_of([*options.paths, *options.scripts]).with_variant(options.variant)
+    options = _with_defaults_of(project.variant, options)
     # The settings' arguments for pytest come first, so that the command line's win.
     options = replace(options, pytest_args=(*project.settings.pytest_args, *options.pytest_args))
     target = _target(options, project)
     if target.gpu is None and (options.compile_only or options.sanitize):
-        what = "compile" if options.compile_only else "--sanitize"
+        what = "compile" if options.compile_only else "a sanitizer" if options.variant else "--sanitize"
         raise UsageError(f"{what} needs a GPU target, and {target.name} is none; see `kernlane targets`")
+    if options.compile_only and options.sanitize:
+        raise UsageError(f"compile runs no kernel, so it has no use for {options.variant}'s sanitizer")
     paths, scripts = _suite(options, project)
     selection = Selection(paths, scripts, options.pytest_args, options.stage, options.seed)
     request = Request(options, project, target, selection)
@@ -124,8 +132,18 @@ def make_request(options: Options) -> Request:
 
 def machine_request(options: Options) -> Request:
     """For a command that needs the target, and no tests."""
-    project = load_project(Path.cwd())
+    project = load_project(Path.cwd()).with_variant(options.variant)
+    options = _with_defaults_of(project.variant, options)
     return Request(options, project, _target(options, project), Selection((), (), (), None, 0))
+
+
+def _with_defaults_of(variant: Variant, options: Options) -> Options:
+    return replace(
+        options,
+        stack=options.stack or variant.stack,
+        sanitize=options.sanitize or variant.sanitize,
+        stage=options.stage or variant.stage,
+    )
 
 
 def _target(options: Options, project: Project) -> Target:

@@ -3,10 +3,12 @@
 import datetime
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kernlane.config.columns import column_name
 from kernlane.config.targets import Rows, TargetTable, load_table
+from kernlane.config.variants import DEFAULT, Variant, checked_variants
 from kernlane.config.world import World
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.typed_data import parse, read_toml
@@ -42,6 +44,7 @@ class Pool:
     gpus: int = 1  # For each shard, under Slurm.
     runs_on: tuple[str, ...] = ()
     sbatch: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()  # Besides the run that has none.
 
     def __post_init__(self) -> None:
         for name in ("shards", "gpus"):
@@ -72,6 +75,8 @@ class Settings:
     mounts: tuple[str, ...] = ()
     caches: tuple[str, ...] = ()
     network: bool = False
+    needs_gpu: bool = False
+    variants: dict[str, Variant] = field(default_factory=dict)
     known_failures: tuple[KnownFailure, ...] = ()
     fleet: dict[str, Pool] = field(default_factory=dict)
     targets: Rows = field(default_factory=dict)
@@ -100,6 +105,45 @@ class Project:
     root: Path
     settings: Settings
     table: TargetTable
+    variant_name: str | None = None
+
+    @property
+    def variant(self) -> Variant:
+        """Without one, a variant that changes nothing."""
+        return self.settings.variants[self.variant_name] if self.variant_name else Variant()
+
+    def with_variant(self, name: str | None) -> "Project":
+        """With the variant's variables and pytest's arguments laid over the project's."""
+        if name is None or name.lower() == DEFAULT:
+            return self
+        if (variant := self.settings.variants.get(name.lower())) is None:
+            fix = suggest(name, self.settings.variants)
+            raise UsageError(f"[tool.kernlane.variants] has no {name!r}; {fix}")
+        env, arguments = self.settings.env | variant.env, self.settings.pytest_args + variant.pytest_args
+        try:
+            settings = replace(self.settings, env=env, pytest_args=arguments)
+        except ValueError as error:
+            raise UsageError(f"tool.kernlane.variants.{name}: {error}") from None
+        return replace(self, settings=settings, variant_name=name.lower())
+
+    def stack_of(self, target: str) -> str:
+        return self.variant.stack or self.table.find(target).stack
+
+    def column(
+        self,
+        target: str,
+        stack: str | None = None,
+        sanitize: str | None = None,
+        *,
+        compile_only: bool = False,
+    ) -> str:
+        return column_name(
+            target,
+            None if stack == self.stack_of(target) else stack,
+            None if sanitize == self.variant.sanitize else sanitize,
+            variant=self.variant_name,
+            compile_only=compile_only,
+        )
 
 
 def load_project(start: Path) -> Project:
@@ -116,8 +160,11 @@ def load_project(start: Path) -> Project:
     for index, known in enumerate(settings.known_failures):
         _check_scope(known.target, table.targets, f"{where}.known_failures[{index}].target")
         _check_scope(known.stack, table.stacks, f"{where}.known_failures[{index}].stack")
-    for name in settings.fleet:
+    settings = replace(settings, variants=checked_variants(settings.variants, table, f"{where}.variants"))
+    for name, pool in settings.fleet.items():
         _check_scope(name, table.targets, f"{where}.fleet: the target")
+        for variant in pool.variants:
+            _check_scope(variant, {DEFAULT, *settings.variants}, f"{where}.fleet.{name}: the variant")
     return Project(root, settings, table)
 
 

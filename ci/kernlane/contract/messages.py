@@ -3,7 +3,7 @@
 Each start of pytest has a folder of its own, holding the job, the events and one log per worker.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kernlane.config.targets import Target
@@ -49,6 +49,7 @@ class Environment:
 
     versions: dict[str, str]
     gpus: tuple[Gpu, ...] | None = None  # As torch sees them, if it was asked.
+    packages: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

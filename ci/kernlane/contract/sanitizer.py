@@ -2,8 +2,6 @@
 
 import re
 
-TOOLS = ("memcheck", "racecheck", "initcheck")
-
 # The caching allocator hands out slices of large blocks, inside which an over-read is invisible.
 ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 

@@ -37,6 +37,8 @@ class Manifest:
     root: str | None = None  # Where the project lay, since pytest's arguments may spell that out.
     env: dict[str, str] = field(default_factory=dict)
     passed_env: tuple[str, ...] = ()  # Names only.
+    variant: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)  # All that were installed. Format 1 had none.
 
     def __post_init__(self) -> None:
         if self.kind is Kind.GPU and not self.machine.gpus:

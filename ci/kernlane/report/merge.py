@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernlane.config.columns import possible_columns
 from kernlane.config.settings import load_project
-from kernlane.contract import layout, sanitizer
+from kernlane.contract import layout
 from kernlane.evidence.imported_junit import LabelledFile, import_junit, labelled_files
 from kernlane.evidence.reconcile import Evidence, reconcile
 from kernlane.evidence.runfolder import gather
@@ -82,8 +82,8 @@ def _check_labels(files: Sequence[LabelledFile], evidence: Evidence) -> None:
 
 def _check_expected(expect: Sequence[str], evidence: Evidence) -> None:
     if absent := [name for name in expect if name not in evidence.kinds()]:
-        table = load_project(Path.cwd()).table
-        valid = set(possible_columns(table, sanitizer.TOOLS))
+        project = load_project(Path.cwd())
+        valid = set(possible_columns(project.table, project.settings.variants))
         if unknown := next((name for name in absent if name not in valid), None):
-            fix = suggest(unknown, {*table.targets, *evidence.kinds()})
+            fix = suggest(unknown, {*project.table.targets, *evidence.kinds()})
             raise UsageError(f"--expect names the unknown target {unknown!r}; {fix}")

@@ -100,6 +100,8 @@ def _manifest(request: Request, testbed: Testbed, source: Source, plan: Plan, sh
         shard=shard,
         image=testbed.launcher.engine.image,
         unpinned=testbed.unpinned,
+        variant=request.project.variant_name,
+        packages=testbed.packages,
         root=str(request.project.root),
         env=dict(request.world.env),
         passed_env=request.world.passed,
@@ -135,7 +137,8 @@ def _resumed(
             "source": manifest.source.same_as(source),
             "selection of tests, or seed": manifest.selection == request.selection,
             "env": manifest.env == request.world.env,
-            "set of package versions": manifest.versions == testbed.versions,
+            "set of package versions": manifest.versions == testbed.versions
+            and manifest.packages in ({}, testbed.packages),
             "image": manifest.image == testbed.launcher.engine.image,
             "plan": own_plan.digest() == plan.digest() and request.options.shards in (None, len(plan.shards)),
         }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernlane.config.request import Kind, Request
+from kernlane.config.requirements import unmet_by
 from kernlane.contract.messages import Job
 from kernlane.contract.registration import Runner
 from kernlane.engines.base import Engine
@@ -20,6 +21,7 @@ class Testbed:
     machine: Machine
     versions: dict[str, str]
     unpinned: tuple[str, ...]
+    packages: dict[str, str]
 
 
 def set_up(
@@ -29,12 +31,19 @@ def set_up(
     environment = _launcher(request, engine, machine, cancelled).probe(folder)
     machine = check_environment(machine, environment)
     unpinned = request.project.table.stack(request.target.stack).departures(environment.versions)
+    unpinned += unmet_by(environment.packages, request.project)
     if unpinned and engine.image:
         raise CannotRunError(
             f"the image {engine.image.name} has {' and '.join(unpinned)}; "
             f"make its Dockerfile and requirements agree with the {request.target.stack} stack"
         )
-    return Testbed(_launcher(request, engine, machine, cancelled), machine, environment.versions, unpinned)
+    return Testbed(
+        _launcher(request, engine, machine, cancelled),
+        machine,
+        environment.versions,
+        unpinned,
+        environment.packages,
+    )
 
 
 def _launcher(request: Request, engine: Engine, machine: Machine, cancelled: threading.Event) -> Launcher:
