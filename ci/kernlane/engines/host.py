@@ -25,6 +25,7 @@ class HostEngine:
     """Runs on this machine, with this Python and the packages it has."""
 
     python_path: tuple[Path, ...] = field(default_factory=inherited_python_path)
+    python: str = sys.executable
     name = "host"
     image = None
 
@@ -34,7 +35,7 @@ class HostEngine:
         reaper = [sys.executable, "-P", "-m", "kernlane.engines.reaper"]
         with command.log.open("ab") as log:
             process = subprocess.Popen(
-                [*reaper, *command.prefix, sys.executable, *command.arguments],
+                [*reaper, *command.prefix, self.python, *command.arguments],
                 cwd=command.root,
                 env=self._env(command),
                 stdin=subprocess.PIPE,
@@ -46,7 +47,7 @@ class HostEngine:
 
     def shell(self, command: Command) -> int:
         env = self._env(command)
-        env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+        env["PATH"] = os.pathsep.join([str(Path(self.python).parent), *os.get_exec_path(env)])
         return subprocess.call([os.environ.get("SHELL") or "sh"], cwd=command.root, env=env)
 
     def _env(self, command: Command) -> dict[str, str]:

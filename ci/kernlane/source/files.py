@@ -53,7 +53,7 @@ def names_from(root: Path, top: Path, names: list[str]) -> list[str]:
 def project_files(root: Path) -> list[str]:
     """What git tracks or could, submodules included. Without git, all but hidden and built folders."""
     names = (name for found in repositories(root) for name in (*found.tracked, *found.others))
-    return list(dict.fromkeys(name for name in names if not name.startswith("../"))) or list(walk(root))
+    return list(dict.fromkeys(name for name in names if not name.startswith("../"))) or loose_files(root)
 
 
 def loose_files(root: Path) -> list[str]:
@@ -65,7 +65,7 @@ def loose_files(root: Path) -> list[str]:
         lent = (f"--git-dir={repository}", f"--work-tree={root}")
         git_or_nothing(root, *lent, "init")
         ignored = git_or_nothing(root, *lent, "ls-files", "-z", "--others", "--ignored", "--exclude-standard")
-    return list(set(names) - set(ignored.split("\0")))
+    return sorted(set(names) - set(ignored.split("\0")))
 
 
 def walk(root: Path) -> Iterator[str]:
