@@ -59,6 +59,8 @@ class Settings:
     paths: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
+    build: str | None = None
+    build_timeout: float = 3600
     pytest_args: tuple[str, ...] = ()
     shards: int | None = None
     timeout: float = 300
@@ -85,13 +87,15 @@ class Settings:
     def __post_init__(self) -> None:
         if self.shards is not None and self.shards < 1:
             raise ValueError(f"shards must be 1 or more, not {self.shards}")
+        if self.build is not None and (not self.build.strip() or "\0" in self.build):
+            raise ValueError('build must be a shell command, such as "make"; leave it out to build nothing')
         if self.isolate not in (choices := ("none", "file", "test")):
             raise ValueError(f"isolate cannot be {self.isolate!r}; {suggest(self.isolate, choices)}")
         if self.history_runs is not None and self.history_runs < 2:
             raise ValueError(f"history_runs must be 2 or more, not {self.history_runs}")
         if self.registry is not None and not re.fullmatch(r"\w[\w.-]*(:\d+)?(/[a-z0-9_.-]+)*", self.registry):
             raise ValueError("write registry as HOST[:PORT][/PATH], with no scheme and no password")
-        for name in ("timeout", "startup_timeout"):
+        for name in ("timeout", "startup_timeout", "build_timeout"):
             if not 0 < (seconds := getattr(self, name)) <= MAX_SECONDS:
                 raise ValueError(f"{name} must be above 0 and at most {MAX_SECONDS} seconds, not {seconds}")
         self.world({})

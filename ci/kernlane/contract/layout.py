@@ -3,7 +3,7 @@
 results/h100/
     matrix.{json,md,html}  junit.xml      the report
     unplanned-all.json                    only while, or if, the run has no plan
-    setup-all/                            logs of the probe and of collection
+    setup-all/                            logs of the build, the probe and of collection
     shard-1-of-2/
         manifest.json  plan.json          written before any test starts
         journal.jsonl                     each result as it happens; the last for a test stands
@@ -56,6 +56,7 @@ BENCHMARK = "bench.json"
 DURATIONS = "durations.json"
 
 # In the setup folder.
+BUILD_LOG = "build.log"
 PROBE, PROBE_LOG = "probe.json", "probe.log"
 COLLECT = Numbered("collect-{}")
 
@@ -73,6 +74,7 @@ AFTERMATH = Numbered("aftermath-{}.json")
 
 # A user's copy of one of our files has the stamp too, so only these names are ever deleted.
 _REMOVABLE = {JUNIT, PROBE, PROBE_LOG, MANIFEST, PLAN, JOURNAL, UNFINISHED, MEMORY_LOCK, JOB, EVENTS}
+_REMOVABLE |= {BUILD_LOG}
 _REMOVABLE_FAMILIES = (UNPLANNED, SHARD, COLLECT, ATTEMPT, WORKER_LOG, AFTERMATH)
 
 

@@ -37,6 +37,7 @@ class Manifest:
     root: str | None = None  # Where the project lay, since pytest's arguments may spell that out.
     env: dict[str, str] = field(default_factory=dict)
     passed_env: tuple[str, ...] = ()  # Names only.
+    build: str | None = None  # The command.
     variant: str | None = None
     packages: dict[str, str] = field(default_factory=dict)  # All that were installed. Format 1 had none.
 

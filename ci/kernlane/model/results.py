@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 # Names for the faults that belong to no test.
+BUILD = "(build)"
 COLLECTION = "(collection)"
 TEST_PROCESS = "(test process)"
 SUITE = "(suite)"

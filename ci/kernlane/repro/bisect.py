@@ -8,7 +8,7 @@ from kernlane.engines.base import Engine
 from kernlane.engines.host import inherited_python_path
 from kernlane.repro.bisect_step import Step, judge_commit
 from kernlane.repro.differences import compare_runs
-from kernlane.repro.gaps import source_gaps
+from kernlane.repro.gaps import gaps
 from kernlane.repro.record import Record, find_record
 from kernlane.repro.rerun import recorded_engine
 from kernlane.repro.tree import Tree, restored
@@ -33,7 +33,7 @@ def bisect(record: Record, checkout: Path, good: str, engine: str, cancelled: th
     with restored(checkout, source) as tree:
         start = _ancestor(checkout, good, source.commit)
         place = recorded_engine(record.manifest, tree, engine, cancelled)
-        for gap in source_gaps(source, tree, place):
+        for gap in gaps(record.manifest, tree, place):
             _show(f"differs here: {gap}")
         return _try_ends(record, tree, place, start, cancelled) or _search(
             record, tree, place, start, cancelled
@@ -68,12 +68,15 @@ def _try_ends(
 ) -> str | None:
     """git takes both ends on trust, and would blame some commit for a fault of the stack or machine."""
     source = record.manifest.source
-    if (step := judge_commit(record, tree, engine, cancelled, str(source))) is not Step.BAD:
-        why = "is not bad" if step is Step.GOOD else "does not run"
+    judged = judge_commit(record, tree, engine, cancelled, str(source))
+    if judged.departure and judged.departure.is_other_kind:
+        raise CannotRunError(f"{judged.departure}; see what differs with `kernlane repro`")
+    if judged.step is not Step.BAD:
+        why = "is not bad" if judged.step is Step.GOOD else "does not run"
         raise CannotRunError(f"the test {why} here; see what differs with `kernlane repro --with-preceding`")
-    if source.commit and (source.diff or source.new_files):
+    if source.commit and (source.diff or source.new_files or any(s.diff for s in source.submodules)):
         tree.switch(source.commit)
-        if (step := judge_commit(record, tree, engine, cancelled, source.commit[:8])) is Step.GOOD:
+        if (step := judge_commit(record, tree, engine, cancelled, source.commit[:8]).step) is Step.GOOD:
             return f"the uncommitted changes are to blame: without them, {source.commit[:8]} is good"
         if step is Step.SKIP:
             raise CannotRunError(
@@ -81,8 +84,11 @@ def _try_ends(
                 "commit's; bisect a test that the commits have"
             )
     tree.switch(good)
-    if (step := judge_commit(record, tree, engine, cancelled, good[:8])) is not Step.GOOD:
-        why = "is bad too, so look to the stack or the machine" if step is Step.BAD else "does not run"
+    judged = judge_commit(record, tree, engine, cancelled, good[:8])
+    if judged.departure and judged.step is Step.BAD:
+        raise CannotRunError(f"{good[:8]} is not good, though {judged.departure}; give --good another commit")
+    if judged.step is not Step.GOOD:
+        why = "is bad too, so look to the stack or the machine" if judged.step is Step.BAD else "does not run"
         raise CannotRunError(f"at {good[:8]} the test {why}; or give --good another commit")
     return None
 

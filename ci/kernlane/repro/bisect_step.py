@@ -6,6 +6,7 @@ Usage: python -m kernlane.repro.bisect_step RUN_DIR TEST_ID CHECKOUT ROOT ENGINE
 import sys
 import threading
 import traceback
+from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from kernlane.engines.base import Engine
 from kernlane.engines.choose import RUNTIMES
 from kernlane.engines.containers.engine import ContainerEngine
 from kernlane.model.manifest import Image
+from kernlane.repro.likeness import Departure, departure
 from kernlane.repro.record import Record, find_record
 from kernlane.repro.rerun import recorded_engine, rerun
 from kernlane.repro.tree import Tree
@@ -31,16 +33,27 @@ class Step(IntEnum):
     ABORT = 255
 
 
-def judge_commit(record: Record, tree: Tree, engine: Engine, cancelled: threading.Event, name: str) -> Step:
-    """A commit at which the test is absent, or cannot be imported, is neither good nor bad."""
+@dataclass(frozen=True)
+class Judgement:
+    step: Step
+    departure: Departure | None = None  # How it failed, if not as in the run.
+
+
+def judge_commit(
+    record: Record, tree: Tree, engine: Engine, cancelled: threading.Event, name: str
+) -> Judgement:
+    """A commit at which the test is absent, or cannot be built or imported, is neither good nor bad."""
     try:
         with rerun(record, record.cases(), tree, engine, cancelled) as again:
             result = again.result_of(record.result.id)
     except UsageError as error:
         print(one_line(f"at {name}: cannot run: {str(error).partition(';')[0]}"), flush=True)
-        return Step.SKIP
-    print(one_line(f"at {name}: {result.state} {first_line(result.message, 100)}".strip()), flush=True)
-    return Step.BAD if result.state.is_bad else Step.GOOD if result.state.is_pass else Step.SKIP
+        return Judgement(Step.SKIP)
+    other = departure(record.result, result)
+    news = f"at {name}: {result.state} {first_line(result.message, 100)}".strip()
+    print(one_line(f"{news} (not as in the run)" if other else news), flush=True)
+    step = Step.BAD if result.state.is_bad else Step.GOOD if result.state.is_pass else Step.SKIP
+    return Judgement(step, other)
 
 
 def main(run: str, test: str, checkout: str, root: str, engine_name: str, image: str) -> Step:
@@ -51,7 +64,8 @@ def main(run: str, test: str, checkout: str, root: str, engine_name: str, image:
             engine: Engine = ContainerEngine(runtime, pinned, record.manifest.target.device_flags)
         else:
             engine = recorded_engine(record.manifest, tree, "host", cancelled)
-        return judge_commit(record, tree, engine, cancelled, find_commit(tree.top, "HEAD")[:8])
+        tree.switch(commit := find_commit(tree.top, "HEAD"))  # git has left the submodules as they were.
+        return judge_commit(record, tree, engine, cancelled, commit[:8]).step
 
 
 if __name__ == "__main__":

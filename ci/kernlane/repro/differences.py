@@ -31,7 +31,11 @@ def rebuilt(then: Image | None, now: Image | None) -> list[str]:
 
 
 def compare_runs(good: Manifest, bad: Manifest) -> dict[str, list[str]]:
-    stacks = (stack_facts(run.engine, run.image, run.versions) for run in (good, bad))
+    # The first release recorded only the main packages.
+    stacks = (
+        stack_facts(run.engine, run.image, (good.packages and bad.packages and run.packages) | run.versions)
+        for run in (good, bad)
+    )
     return {
         "source": [] if good.source.same_as(bad.source) else [f"was {good.source}, is {bad.source}"],
         "stack": differing(*stacks) + rebuilt(good.image, bad.image),
@@ -46,4 +50,8 @@ def _settings(run: Manifest) -> Facts:
         "timeout": f"{run.timeout:g} s",
         "sanitizer": run.sanitize or "none",
         "pytest's arguments": " ".join(run.selection.pytest_args) or "none",
+        "variant": run.variant or "none",
+        "build": run.build or "none",
+        "passed variables": " ".join(run.passed_env) or "none",
+        **{f"${name}": value for name, value in run.env.items()},
     }

@@ -1,6 +1,6 @@
 """What a run folder recorded about one test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernlane.contract import layout
@@ -8,7 +8,7 @@ from kernlane.contract.messages import Began, decode
 from kernlane.evidence.runfolder import gather
 from kernlane.model.manifest import Manifest
 from kernlane.model.plan import Case, Plan
-from kernlane.model.results import TEST_PROCESS, Result
+from kernlane.model.results import BUILD, TEST_PROCESS, Result, State
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.jsonl import Journal
 
@@ -54,6 +54,8 @@ def find_record(run: Path, test: str, column: str | None = None) -> Record:
         raise UsageError(f"{why}; name the folder that `kernlane run` wrote")
     if matches := [record for record in records if record.result.id == test]:
         return min(matches, key=lambda record: (record.manifest.column != column, record.result.state.rank))
+    if test == BUILD and (made := next((record for record in records if record.manifest.build), None)):
+        return replace(made, result=Result(BUILD, State.PASSED))  # Only a failed build has a result.
     fix = suggest(test, {record.result.id for record in records})
     raise UsageError(
         f"{run} has no test {test!r}; {fix if len(fix) < 300 else 'copy its id from the report'}"

@@ -5,16 +5,18 @@ import shlex
 import threading
 from pathlib import Path
 
+from kernlane.engines.base import Engine
 from kernlane.model.manifest import Manifest
 from kernlane.model.matrix import Verdict
-from kernlane.model.results import Result, State
+from kernlane.model.results import BUILD, Result, State
 from kernlane.repro.differences import differing, machine_facts, rebuilt, stack_facts
-from kernlane.repro.gaps import source_gaps
+from kernlane.repro.gaps import gaps
+from kernlane.repro.likeness import departure
 from kernlane.repro.record import Record
 from kernlane.repro.rerun import recorded_engine, rerun
 from kernlane.repro.tree import Tree, restored
 from kernlane.run.probe import Testbed
-from kernlane.util.text import counted, one_line, printable, say, tail
+from kernlane.util.text import counted, first_line, one_line, printable, say, tail
 
 _PYTEST = "python3 -m pytest -p kernlane.testing.plugin --kernlane"
 
@@ -26,13 +28,17 @@ def repro(
     with restored(checkout, record.manifest.source) as tree:
         place = recorded_engine(record.manifest, tree, engine, cancelled)
         with rerun(record, cases, tree, place, cancelled) as again:
-            _announce(record.manifest, tree, again.testbed)
+            _announce(record.manifest, tree, place, again.testbed)
             if len(cases) > 1:
                 print(f"running {counted(len(cases), 'test')}, in the order of their worker", flush=True)
             result = again.result_of(record.result.id)
         for line in printable(_output(result)).splitlines():
             print(f"  | {line}".rstrip())  # The bar keeps a CI runner from taking a line for a command.
-    print(one_line(f"{result.state}: {result.id} (in the run: {record.result.state})"))
+    other = departure(record.result, result)
+    if other:
+        print(one_line(str(other)))
+    then = f"{record.result.state}, but differently" if other else record.result.state
+    print(one_line(f"{result.state}: {result.id} (in the run: {then})"))
     if result.state.is_bad:
         return Verdict.RED.exit_code
     return (Verdict.GREEN if result.state.is_pass else Verdict.INCOMPLETE).exit_code
@@ -42,28 +48,33 @@ def open_shell(record: Record, checkout: Path, engine: str, cancelled: threading
     """The tree is kept, since the user may have edited it."""
     is_script = record.result.id in record.manifest.selection.scripts
     with restored(checkout, record.manifest.source, keep=True) as tree:
-        say(f"the source is in {tree.root}; delete {tree.top.parent} when you are done")
+        say(f"delete {tree.top.parent} when you are done")
         place = recorded_engine(record.manifest, tree, engine, cancelled)
-        with rerun(record, record.cases(), tree, place, cancelled) as again:
-            _announce(record.manifest, tree, again.testbed)
+        with rerun(record, record.cases(), tree, place, cancelled, tree.top.with_name("builds")) as again:
+            _announce(record.manifest, tree, place, again.testbed)
+            say(f"the source is in {again.request.project.root}")
+            if failure := again.build_failure:
+                say(f"{first_line(failure.message)}; see {again.folder / failure.log}")
             words = [record.result.id, *(() if is_script else again.request.selection.pytest_args)]
             command = f"{'python3' if is_script else _PYTEST} {shlex.join(words)}"
-            print(one_line(f"to run the test: {command}"), flush=True)
+            if build := again.request.project.settings.build:
+                print(one_line(f"the build command was: {build}"), flush=True)
+            if record.result.id != BUILD:
+                print(one_line(f"to run the test: {command}"), flush=True)
             return again.testbed.launcher.shell(again.folder)
 
 
-def _announce(then: Manifest, tree: Tree, now: Testbed) -> None:
-    engine = now.launcher.engine
+def _announce(then: Manifest, tree: Tree, engine: Engine, now: Testbed) -> None:
     where = f"in {engine.image.name}" if engine.image else "on the host"
     print(one_line(f"{then.column}: {then.source}, seed {then.selection.seed}, {where}"))
     differences = [
         *differing(machine_facts(then.machine), machine_facts(now.machine)),
         *differing(
-            stack_facts(then.engine, then.image, then.versions),
-            stack_facts(engine.name, engine.image, now.versions),
+            stack_facts(then.engine, then.image, then.packages | then.versions),
+            stack_facts(engine.name, engine.image, (then.packages and now.packages) | now.versions),
         ),
         *rebuilt(then.image, engine.image),
-        *source_gaps(then.source, tree, engine),
+        *gaps(then, tree, engine),
     ]
     lines = [f"differs here: {difference}" for difference in differences]
     print(*map(one_line, lines or ["source, stack, card and driver are as in the run"]), sep="\n", flush=True)

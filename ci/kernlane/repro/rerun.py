@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernlane.build.copy import anchor_mount
+from kernlane.build.project import built
 from kernlane.config.request import Kind, Options, Request, Selection
-from kernlane.config.settings import load_project
+from kernlane.config.settings import Project, load_project
 from kernlane.contract.allotment import divide_machine, lane_width
 from kernlane.engines.base import Engine
 from kernlane.engines.choose import RUNTIMES, require_runtime
@@ -20,7 +22,7 @@ from kernlane.engines.host import HostEngine, inherited_python_path
 from kernlane.model.hardware import Machine
 from kernlane.model.manifest import Manifest
 from kernlane.model.plan import Case
-from kernlane.model.results import COLLECTION, Result, State, file_of, worst_by_id
+from kernlane.model.results import BUILD, COLLECTION, Result, State, file_of, worst_by_id
 from kernlane.preflight.gpu_locks import claim
 from kernlane.preflight.hardware_checks import cards_of
 from kernlane.preflight.nvml import read_machine
@@ -37,11 +39,14 @@ class Rerun:
     testbed: Testbed
     cases: Sequence[Case]
     folder: Path
+    build_failure: Result | None
 
     def results(self) -> dict[str, Result]:
         """With their logs as whole paths."""
         launcher, found = self.testbed.launcher, list[Result]()
-        if self.cases:
+        if self.build_failure:
+            found = [self.build_failure]
+        elif self.cases:
             (lane,) = divide_machine(self.testbed.machine, self.cases, shards=1, workers=1)
             # pytest's summary would repeat each traceback in the log.
             quiet = replace(launcher.selection, pytest_args=(*launcher.selection.pytest_args, "--no-summary"))
@@ -57,28 +62,36 @@ class Rerun:
         return worst_by_id(policy.judge(replace(r, log=str(self.folder / r.log))) for r in found)
 
     def result_of(self, test: str) -> Result:
-        results = self.results()
+        results = self.results() if test != BUILD or self.build_failure else {}
         if test in results:
             return results[test]
         if faults := [r for r in results.values() if r.state.is_bad]:
             return replace(
                 faults[0], id=test, state=State.MISSING, message=f"{faults[0].id}: {faults[0].message}"
             )
-        # A file or a process reports only its faults.
+        # A build, a file or a process reports only its faults.
         return Result(test, State.MISSING if any(case.id == test for case in self.cases) else State.PASSED)
 
 
 @contextlib.contextmanager
 def rerun(
-    record: Record, cases: Sequence[Case], tree: Tree, engine: Engine, cancelled: threading.Event
+    record: Record,
+    cases: Sequence[Case],
+    tree: Tree,
+    engine: Engine,
+    cancelled: threading.Event,
+    store: Path | None = None,
 ) -> Iterator[Rerun]:
+    """Build first, in `store` if the build is not to be shared."""
     request, machine = _request(record, cases, tree), _machine(record.manifest)
     tree.logs.mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=tree.logs))
-    with claim(machine.gpus, lane_width(cases), lane_width(cases), cancelled) as gpus:
-        yield Rerun(
-            request, set_up(request, engine, replace(machine, gpus=gpus), folder, cancelled), cases, folder
-        )
+    with (
+        built(request, engine, machine.gpus, folder, cancelled, checkout=tree.checkout, store=store) as build,
+        claim(machine.gpus, lane_width(cases), lane_width(cases), cancelled) as gpus,
+    ):
+        testbed = set_up(build.request, build.engine, replace(machine, gpus=gpus), folder, cancelled)
+        yield Rerun(build.request, testbed, cases, folder, build.failure)
 
 
 def recorded_engine(manifest: Manifest, tree: Tree, name: str, cancelled: threading.Event) -> Engine:
@@ -92,12 +105,13 @@ def recorded_engine(manifest: Manifest, tree: Tree, name: str, cancelled: thread
     if image and (found := supply.fetch(image.name)):
         image = replace(image, id=found)
     else:
+        project = project.with_variant(manifest.variant)
         image = supply.provide(read_recipe(project, manifest.target.stack, image.base if image else None))
     return ContainerEngine(supply.runtime, image, manifest.target.device_flags)
 
 
 def _request(record: Record, cases: Sequence[Case], tree: Tree) -> Request:
-    manifest, project = record.manifest, load_project(tree.root)
+    manifest, project = record.manifest, _project(record.manifest, tree)
     selection = _narrowed(manifest.selection, [case.id for case in cases] or [record.result.id])
     arguments = tuple(tree.redirect(argument, manifest.root) for argument in selection.pytest_args)
     for name in (*selection.paths, *selection.scripts):
@@ -109,14 +123,30 @@ def _request(record: Record, cases: Sequence[Case], tree: Tree) -> Request:
         manifest.target.name,
         compile_only=manifest.kind is Kind.COMPILE,
         scripts=selection.scripts if cases else (),
+        env=tuple(manifest.env.items()),
         timeout=manifest.timeout,
         sanitize=manifest.sanitize,
     )
     return Request(options, project, manifest.target, replace(selection, pytest_args=arguments))
 
 
+def _project(run: Manifest, tree: Tree) -> Project:
+    """A commit from before the project had a build command gets the run's."""
+    project = load_project(tree.root)
+    if run.variant in project.settings.variants:
+        project = project.with_variant(run.variant)
+    settings = replace(
+        project.settings,
+        build=project.settings.build or run.build,
+        mounts=tuple(anchor_mount(mount, tree.checkout) for mount in project.settings.mounts),
+    )
+    return replace(project, settings=settings)
+
+
 def _narrowed(selection: Selection, tests: Sequence[str]) -> Selection:
     """To the files of these tests, since an older commit may lack the others."""
+    if BUILD in tests:
+        return replace(selection, paths=(), scripts=())
     if COLLECTION in tests:
         return selection
     paths = dict.fromkeys(file_of(test) for test in tests if test not in selection.scripts)

@@ -3,69 +3,70 @@
 import base64
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane.source.snapshot import Source, project_files
+from kernlane.build.copy import Copy
+from kernlane.build.files import submodules_of
+from kernlane.source.files import project_files, repositories
+from kernlane.source.snapshot import Source
 from kernlane.util.errors import UsageError
-from kernlane.util.git import find_commit, find_top, git, list_files
+from kernlane.util.git import find_commit, find_top, git
 
 
 @dataclass(frozen=True)
-class Tree:
-    checkout: Path  # The project's root in the user's checkout.
-    root: Path  # The same in the copy.
-    top: Path  # Of the copy's repository, which may hold more than the project.
-
+class Tree(Copy):
     @property
     def logs(self) -> Path:
         return self.top.with_name("logs")
 
-    def place_of(self, path: Path) -> Path:
-        """The copy of a path in the checkout. An ignored folder, as of installed packages, has none."""
-        real, top = Path(os.path.realpath(path)), self._top_above(self.checkout)
-        if not real.is_relative_to(top):
-            return path
-        copy = self.top / real.relative_to(top)
-        if copy.exists() or not real.exists():
-            return copy
-        is_source = list_files(top, "--cached", "--others", "--exclude-standard", "--", f":(literal){real}")
-        return copy if is_source else path
-
-    def is_in_checkout(self, path: Path) -> bool:
-        return Path(os.path.realpath(path)).is_relative_to(self._top_above(self.checkout))
-
-    def redirect(self, argument: str, recorded_root: str | None) -> str:
-        """Point an argument's absolute paths at the copy, if they lead into this checkout or the run's."""
-        tops = {self._top_above(Path(root)) for root in (self.checkout, recorded_root or self.checkout)}
-        paths = [Path(path) for path in re.findall(r"/[^:,=]*", argument)]
-        links = {up for path in paths for up in (path, *path.parents) if Path(os.path.realpath(up)) in tops}
-        spellings = "|".join(re.escape(str(top)) for top in sorted(tops | links, reverse=True))
-        pattern = rf"(^|^-\w|[\s:,=@])(?:{spellings})(?=$|[\s:,/])"
-        return re.sub(pattern, lambda match: f"{match[1]}{self.top}", argument)
-
-    def _top_above(self, root: Path) -> Path:
-        """The top of the repository in which the project's root is this."""
-        return Path(os.path.normpath(root / os.path.relpath(self.top, self.root)))
-
     def switch(self, commit: str) -> None:
-        git(self.top, "checkout", "--quiet", "--force", "--detach", commit)
-        git(self.top, "clean", "--quiet", "--force", "-dx")
+        """To exactly that commit, with its submodules where the checkout has them."""
+        self._check_out(self.top, commit)
+
+    def _check_out(self, repository: Path, commit: str) -> None:
+        git(repository, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+        # Twice, for a submodule that only another commit has.
+        git(repository, "clean", "--quiet", "--force", "--force", "-dx")
+        for folder, wanted in submodules_of(repository).items():
+            self._restore_submodule(folder, wanted)
+
+    def _restore_submodule(self, folder: Path, commit: str) -> bool:
+        """Nothing is fetched. If the checkout lacks the commit, the folder is left empty."""
+        original = self._top_above(self.checkout) / folder.relative_to(self.top)
+        if not ((original / ".git").exists() and find_commit(original, commit)):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            return False
+        if not ((folder / ".git").exists() and find_commit(folder, commit)):
+            shutil.rmtree(folder, ignore_errors=True)
+            _clone(original, folder, commit)
+        self._check_out(folder, commit)
+        return True
+
+    def lacking_submodules(self) -> list[str]:
+        folders = (folder for found in repositories(self.root) for folder in submodules_of(found.top))
+        return [os.path.relpath(folder, self.root) for folder in folders if not (folder / ".git").exists()]
 
     def add_changes(self, source: Source) -> None:
-        if source.diff:
-            git(self.top, "apply", "--whitespace=nowarn", feed=source.diff)
+        _apply(self.top, source.diff)
+        for submodule in source.submodules:
+            if self._restore_submodule(folder := self._inside(submodule.path), submodule.commit):
+                _apply(folder, submodule.diff)
         for file in source.new_files:
-            path = (self.root / file.path).resolve()
-            if not path.is_relative_to(self.top) or ".git" in path.relative_to(self.top).parts:
-                raise UsageError(f"the run names {file.path}, outside the source; copy the run folder again")
+            path = self._inside(file.path)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(base64.b64decode(file.base64))
             path.chmod(0o755 if file.executable else 0o644)
+
+    def _inside(self, name: str) -> Path:
+        path = (self.root / name).resolve()
+        if self.top not in path.parents or ".git" in path.relative_to(self.top).parts:
+            raise UsageError(f"the run names {name}, outside the source; copy the run folder again")
+        return path
 
 
 @contextlib.contextmanager
@@ -91,7 +92,13 @@ def restored(checkout: Path, source: Source, *, keep: bool = False) -> Iterator[
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def _apply(repository: Path, patch: str) -> None:
+    if patch:
+        git(repository, "apply", "--whitespace=nowarn", feed=patch)
+
+
 def _clone(top: Path, copy: Path, commit: str) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
     # A shared clone sees commits that no branch holds, and unlike a worktree leaves no trace.
     git(copy.parent, "clone", "--quiet", "--shared", "--no-checkout", str(top), str(copy))
     if not find_commit(copy, commit):  # git does not share a shallow repository, and copies its branches.

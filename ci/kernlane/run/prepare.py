@@ -1,11 +1,13 @@
-"""Everything before the first test: preflight, probe, collection, plan and manifests."""
+"""Everything before the first test: preflight, build, probe, collection, plan and manifests."""
 
+import contextlib
 import datetime
 import threading
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from kernlane.build.project import built
 from kernlane.config.request import Request
 from kernlane.contract import layout
 from kernlane.contract.allotment import lane_width
@@ -15,6 +17,7 @@ from kernlane.model.hardware import Machine
 from kernlane.model.manifest import Manifest
 from kernlane.model.matrix import read_measurements
 from kernlane.model.plan import Measurement, Plan, balance, with_measurements
+from kernlane.model.results import BUILD, Result
 from kernlane.preflight import preflight
 from kernlane.run.launcher import Launcher
 from kernlane.run.policy import Policy
@@ -23,6 +26,7 @@ from kernlane.source.snapshot import Source, listed, read_source
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.stamped_files import DamagedFileError, is_ours
 from kernlane.util.text import say
+from kernlane.util.typed_data import plain
 
 
 @dataclass(frozen=True)
@@ -55,14 +59,24 @@ def prepare(
     policy: Policy,
     measured: dict[str, Measurement],
     cancelled: threading.Event,
+    held: contextlib.ExitStack,
 ) -> Prepared:
+    """The project's build stays in place until `held` is closed."""
     site = preflight(request)
     source = read_source(request.project.root)
-    testbed = set_up(
-        request, open_engine(request, site.runtime, cancelled), site.machine, folder.setup, cancelled
-    )
-    if request.options.resume and (earlier := folder.existing_shards()):
+    engine = open_engine(request, site.runtime, cancelled)
+    build = held.enter_context(built(request, engine, site.machine.gpus, folder.setup, cancelled))
+    # After a failed build too: if the probe fails as well, the machine is at fault and not the source.
+    testbed = set_up(build.request, build.engine, site.machine, folder.setup, cancelled)
+    if request.options.resume and (earlier := folder.existing_shards()) and not _was_never_built(earlier[0]):
+        if build.failure:
+            raise UsageError(
+                f"cannot resume: {build.failure.message}; see {folder.setup / build.failure.log}"
+            )
         plan, shards = _resumed(request, earlier, source, testbed)
+    elif build.failure:
+        plan, shards = Plan(balance((), request.shards or 1), (_located(build.failure, folder),)), {}
+        folder.clear_old_results(len(plan.shards))
     else:
         plan, shards = _plan(request, testbed.launcher, folder, policy, measured), {}
         folder.clear_old_results(len(plan.shards))
@@ -70,8 +84,22 @@ def prepare(
         if (shard := folder.shard(number, len(plan.shards))) not in shards:
             shards[shard] = _manifest(request, testbed, source, plan, number)
             shard.create(shards[shard], plan)
+            if build.failure and number > 1:  # Shard 1 may be on a machine where the build works.
+                shard.journal().append(plain(_located(build.failure, folder)))
     _say_what_is_stored(source)
     return Prepared(testbed.launcher, testbed.machine, plan, shards)
+
+
+def _was_never_built(shard: ShardFolder) -> bool:
+    """Such a run has nothing to continue."""
+    with contextlib.suppress(DamagedFileError):
+        return any(result.id == BUILD for result in shard.read_manifest()[1].settled)
+    return False
+
+
+def _located(result: Result, folder: RunFolder) -> Result:
+    """With the way from a shard's folder to its log, which is in the setup folder."""
+    return replace(result, log=f"../{folder.setup.name}/{result.log}")
 
 
 def _say_what_is_stored(source: Source) -> None:
@@ -105,6 +133,7 @@ def _manifest(request: Request, testbed: Testbed, source: Source, plan: Plan, sh
         root=str(request.project.root),
         env=dict(request.world.env),
         passed_env=request.world.passed,
+        build=request.project.settings.build,
     )
 
 
@@ -117,7 +146,7 @@ def _plan(
         raise UsageError(f"no file is registered for the stage {stage!r}; {suggest(stage, collected.stages)}")
     cases = with_measurements(collected.cases, measured)
     count = request.shards or max(1, len(launcher.job.gpus) // lane_width(cases))
-    located = [replace(r, log=f"../{folder.setup.name}/{r.log}") for r in settled]
+    located = [_located(result, folder) for result in settled]
     return Plan(balance(cases, count), tuple(map(policy.judge, located)))
 
 

@@ -35,14 +35,14 @@ def run(request: Request, cancelled: threading.Event) -> Matrix:
     """Run, and leave a report in `--out` that is never an older run's, however this ends."""
     folder = RunFolder(request.out, request.options.shard)
     policy = Policy(request.project.settings, request.target, datetime.date.today())
-    with locked(folder.path, shared=bool(folder.only)), locked(folder.setup):
+    with locked(folder.path, shared=bool(folder.only)), locked(folder.setup), contextlib.ExitStack() as held:
         measured = find_measurements(request)
         # A resume that is refused leaves the run that it was to continue as it is.
         resuming = request.options.resume and bool(folder.existing_shards())
         if not resuming:
             _report_unplanned(request, folder, _KILLED)
         try:
-            prepared = prepare(request, folder, policy, measured, cancelled)
+            prepared = prepare(request, folder, policy, measured, cancelled, held)
         except CannotRunError as error:
             return _report_unplanned(request, folder, str(error))
         except UsageError as error:

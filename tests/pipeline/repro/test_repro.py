@@ -245,8 +245,7 @@ def test_an_argument_that_names_either_checkout_is_redirected(tmp_path, argument
     assert tree.redirect(argument.format(here=tmp_path), "/runner/my repo/app") == (redirected or argument)
 
 
-def test_a_submodule_and_a_package_installed_from_the_checkout_are_named(checkout, tmp_path, monkeypatch):
-    Sandbox(checkout.root / "vendor").commit({})
+def test_a_package_installed_from_the_checkout_is_named(checkout, tmp_path, monkeypatch):
     checkout.commit({})
     origin = {"url": checkout.root.as_uri(), "dir_info": {"editable": True}}
     files = {
@@ -256,9 +255,9 @@ def test_a_submodule_and_a_package_installed_from_the_checkout_are_named(checkou
     monkeypatch.syspath_prepend(Sandbox(tmp_path / "site").write(files).root)
     source = read_source(checkout.root)
     with restored(checkout.root, source) as tree:
-        submodule, package = source_gaps(source, tree, HostEngine(()))
-    assert submodule == "these submodules are not restored: vendor"
-    assert package.startswith("mine is installed from today's checkout")
+        (package,) = source_gaps(source, tree, HostEngine(()))
+        assert not list(source_gaps(source, tree, HostEngine(()), is_built=True))
+    assert package.startswith("mine is installed as editable from your checkout, so the test may import")
 
 
 def test_another_card_driver_and_source_are_named(checkout):
