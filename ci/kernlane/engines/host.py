@@ -3,12 +3,14 @@
 import os
 import shutil
 import site
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernlane.engines.base import Command, Process
+from kernlane.engines.reaper import kill_session
 from kernlane.util.errors import CannotRunError
 from kernlane.util.git import unbound_environment
 from kernlane.util.installation import IMPORT_ROOT
@@ -33,17 +35,18 @@ class HostEngine:
         if command.prefix and shutil.which(command.prefix[0]) is None:
             raise CannotRunError(f"{command.prefix[0]} is not on PATH; install it, or add its folder to PATH")
         reaper = [sys.executable, "-P", "-m", "kernlane.engines.reaper"]
-        with command.log.open("ab") as log:
+        ours, theirs = socket.socketpair()
+        with theirs, command.log.open("ab") as log:
             process = subprocess.Popen(
                 [*reaper, *command.prefix, self.python, *command.arguments],
                 cwd=command.root,
                 env=self._env(command),
-                stdin=subprocess.PIPE,
+                stdin=theirs,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # Ctrl-C is for the host to act on.
             )
-        return _ReapedProcess(process)
+        return _ReapedProcess(process, ours)
 
     def shell(self, command: Command) -> int:
         env = self._env(command)
@@ -65,9 +68,14 @@ class HostEngine:
 @dataclass(frozen=True)
 class _ReapedProcess:
     process: "subprocess.Popen[bytes]"
+    tether: socket.socket  # The other end is the standard input of the reaper's two processes.
 
     def poll(self) -> int | None:
         return self.process.poll()
 
     def stop(self) -> None:
-        self.process.communicate()  # This closes its standard input.
+        with self.tether:
+            self.tether.shutdown(socket.SHUT_WR)
+            self.tether.recv(1)  # Returns when both have exited.
+        if self.process.wait() < 0:
+            kill_session(self.process.pid)  # Both may have been killed.

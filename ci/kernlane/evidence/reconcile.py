@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from kernlane.config.request import Kind
 from kernlane.model.manifest import Manifest, Unplanned
 from kernlane.model.matrix import Column, Load, Matrix
+from kernlane.model.mix_ups import digests_of, mix_up
 from kernlane.model.plan import Plan
 from kernlane.model.results import Result, State, worst_by_id
 from kernlane.model.timings import Benchmark
@@ -74,6 +76,7 @@ def _column(name: str, kind: Kind | None, evidence: Evidence, one_shard: bool) -
     shards = [shard for shard in evidence.shards if shard.manifest.column == name]
     problems = [run.problem for run in evidence.unplanned if run.column == name]
     problems += [problem for shard in shards for problem in shard.problems]
+    problems += _mix_ups(shards)
     results = [result for shard in shards for result in _checked(shard)]
     if not one_shard:
         for plan, number, problem in _absent_shards(shards):
@@ -87,7 +90,10 @@ def _column(name: str, kind: Kind | None, evidence: Evidence, one_shard: bool) -
         problems += _idle(results)
     shards.sort(key=lambda shard: shard.manifest.shard)
     manifests, loads = tuple(shard.manifest for shard in shards), tuple(map(_load, shards))
-    return Column(name, kind, worst_by_id(results), tuple(dict.fromkeys(problems)), manifests, loads)
+    planned = (case for shard in shards for case in shard.plan.shards[shard.manifest.shard - 1])
+    parameters = {case.id: case.parameters for case in planned if case.parameters}
+    distinct = tuple(dict.fromkeys(problems))
+    return Column(name, kind, worst_by_id(results), distinct, manifests, loads, parameters=parameters)
 
 
 def _imported_column(name: str, reports: Sequence[ImportedReport]) -> Column:
@@ -133,6 +139,17 @@ def _absent_shards(shards: Sequence[ShardReport]) -> Iterator[tuple[Plan, int, s
         for number in range(1, len(plan.shards) + 1):
             if number not in present:
                 yield plan, number, f"shard {number} of {len(plan.shards)} is missing{hint}"
+
+
+def _mix_ups(shards: Sequence[ShardReport]) -> Iterator[str]:
+    """Shards that were planned on different machines must mean the same parameters by an id."""
+    first_plans: dict[str, Plan] = {}
+    for shard in shards:
+        first = first_plans.setdefault(shard.manifest.plan_digest, shard.plan)
+        if first != shard.plan:
+            ours, theirs = (digests_of(chain(*plan.shards)) for plan in (first, shard.plan))
+            if complaint := mix_up(ours, theirs):
+                yield complaint
 
 
 def _mixed_revisions(shards: Sequence[ShardReport]) -> str | None:

@@ -22,10 +22,11 @@ from kernlane.contract.messages import (
     decode,
 )
 from kernlane.engines.base import Process
+from kernlane.evidence.deaths import result_of_death
 from kernlane.model.results import COLLECTION, TEST_PROCESS, Result, State
 from kernlane.util.jsonl import Journal
 from kernlane.util.stamped_files import start_log, write_record
-from kernlane.util.text import clip, describe_exit, excerpt, fatal_signal, last_error, tail
+from kernlane.util.text import describe_exit, excerpt, fatal_signal, last_error, tail
 
 POLL_SECONDS = 0.05
 # A worker ends itself at its deadline. If it has not done so this much later, the host does.
@@ -33,8 +34,10 @@ _GRACE_SECONDS = 5
 # pytest's codes for "all passed" and "nothing collected".
 _CLEAN_EXITS = (0, 5)
 _TESTS_FAILED, _INTERRUPTED = 1, 2
-# What faulthandler prints when a worker's timer fires.
-_TIMER_DUMP = re.compile(r"Timeout \([\d:.]+\)!\n(.*)", re.DOTALL)
+# People and schedulers send these. A fault raises others.
+_SENT_SIGNALS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")
+# What Python or pytest prints if SIGINT comes before our plugin is loaded.
+_EARLY_INTERRUPT = re.compile(r"^(!+ )?KeyboardInterrupt\b", re.MULTILINE)
 
 
 class Attempt:
@@ -70,9 +73,11 @@ class Attempt:
         self._running: dict[str, tuple[Began, float]] = {}  # Its test or import, and since when.
         self._building: dict[str, Building] = {}  # The shared fixture that it is setting up, if any.
         self._retired: set[str] = set()  # Those that said they would exit, so that is no crash.
+        self._last_results: dict[str, Result] = {}  # Their crashes, until pytest is seen to outlive them.
 
         # How pytest as a whole is doing.
         self._last_news = time.monotonic()  # A long silence outside any test is a hang.
+        self._heard = False  # An event has come, so our plugin is loaded.
         self._finished = False  # Its session has ended, and only its exit remains.
         self._saw_bad = False  # A bad result has been reported, which may explain its exit code.
         self._abandoned = False  # Its next workers would meet the same fault, so we stop it.
@@ -90,14 +95,19 @@ class Attempt:
         finally:
             process.stop()
         # After our own kill, or a scheduler's, a dead worker is no test's fault.
-        ended_itself = code is not None and not cancelled.is_set()
+        ended_itself = code is not None and code >= 0 and not cancelled.is_set()
         self._handle_events(blame=ended_itself)
-        if code is not None and ended_itself:
+        if not (cancelled.is_set() or fatal_signal(code or 0) == "SIGINT"):
+            for worker, result in self._last_results.items():
+                self._emit(worker, result)
+        if code is not None and code < 0:
+            self.halt_reason = f"the process that supervises pytest {describe_exit(code)}"
+        elif code is not None and ended_itself:
             self._main_exited(sanitizer.exit_code(code, tail(self.log)) if self._job.sanitize else code)
 
     def _handle_events(self, *, blame: bool = True) -> None:
         for event in decode(self._events.read_new()):
-            self._last_news = time.monotonic()
+            self._heard, self._last_news = True, time.monotonic()
             if blame or not isinstance(event, Exited):
                 self._handle(event)
 
@@ -111,7 +121,10 @@ class Attempt:
                 self._running.pop(event.worker, None)
                 if event.retiring:
                     self._retired.add(event.worker)
-                if event.result:
+                if event.result and event.retiring and event.result.state is State.CRASHED and not self._solo:
+                    # SIGINT to all of pytest's processes looks like a crash to the worker.
+                    self._last_results[event.worker] = event.result
+                elif event.result:
                     self._emit(event.worker, event.result)
             case Exited():
                 self._worker_exited(event)
@@ -120,12 +133,18 @@ class Attempt:
             case Refused():
                 self.refusal = event.message
                 self._running.clear()  # The file being read is not at fault.
+                if self._job.cases is not None:
+                    self.halt_reason, self._abandoned = event.message, True
             case Finished():
                 self._finished = True
                 self.maxfail = event.maxfail if event.gave_up else 0
 
     def _worker_exited(self, event: Exited) -> None:
         worker, how = event.worker, describe_exit(event.code)
+        if result := self._last_results.pop(worker, None):
+            self._emit(worker, result)
+        if self.refusal and worker not in self._running:
+            return
         if worker in self._running:
             # xdist would start workers forever if each died importing the same file.
             began, _ = self._running[worker]
@@ -140,13 +159,16 @@ class Attempt:
             self._abandoned = True
 
     def _main_exited(self, code: int) -> None:
-        if MAIN in self._running:
+        killer = fatal_signal(code)
+        if self._was_interrupted(code):
+            self.halt_reason = "pytest was killed by SIGINT"
+        elif MAIN in self._running:
             self._blame_running(MAIN, code)
         elif self.collected or self.refusal or MAIN in self._retired:
             return
-        elif not self._solo and not self._finished and fatal_signal(code):
+        elif killer in _SENT_SIGNALS or (killer and not (self._solo or self._finished)):
             self.halt_reason = f"pytest {describe_exit(code)}"
-        elif fatal_signal(code):
+        elif killer:
             self._blame_process(MAIN, State.CRASHED, f"{describe_exit(code)} outside any test")
         elif not self._explains(code):
             error = None if self._finished else last_error(tail(self.log))
@@ -154,6 +176,11 @@ class Attempt:
             self._blame_process(MAIN, State.ERROR, describe_exit(code) + cause)
         elif self._job.sanitize:
             self._check_sanitizer_summary()
+
+    def _was_interrupted(self, code: int) -> bool:
+        if fatal_signal(code) == "SIGINT":
+            return self._job.cases is None or MAIN not in self._running  # A test may do this to itself.
+        return code != 0 and not self._heard and bool(_EARLY_INTERRUPT.search(tail(self.log)))
 
     def _explains(self, code: int) -> bool:
         """A bad test may be a known failure, so it excuses no more than it causes."""
@@ -191,19 +218,11 @@ class Attempt:
             others = [test for test in building.users if test != began.id]
             self.blocked |= dict.fromkeys(others, (building.fixture, began.id))
             self._abandoned |= bool(others)  # xdist would feed them to one new worker after another.
-        log = log_path(self.folder, worker)
-        last_words = tail(log, began.log_offset)
-        if code is None:
-            state, message = State.TIMEOUT, f"still running after {began.limit:g} s, and killed from outside"
-        elif stack := _TIMER_DUMP.search(last_words):
-            state, message = State.TIMEOUT, f"still running after {began.limit:g} s\n\n{stack[1]}"
-        else:
-            state, message = State.CRASHED, f"the test process {describe_exit(code)}"
-        # A finding destroys the CUDA context, and torch then often aborts before the test can end.
-        if self._job.sanitize and (findings := sanitizer.findings(last_words)):
-            message = f"{self._job.sanitize}: {findings}\n\n{message}"
-        seconds = began.limit if state is State.TIMEOUT else round(time.monotonic() - at, 3)
-        self._emit(worker, Result(began.id, state, seconds, clip(message), excerpt(log, began.log_offset)))
+        seconds = round(time.monotonic() - at, 3)
+        result = result_of_death(
+            self.folder, began, building, code, seconds=seconds, sanitize=self._job.sanitize
+        )
+        self._emit(worker, result)
 
     def _blame_process(self, worker: str, state: State, what: str) -> None:
         log = log_path(self.folder, worker)

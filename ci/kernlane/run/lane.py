@@ -12,6 +12,7 @@ from pathlib import Path
 from kernlane.contract import layout
 from kernlane.contract.allotment import Lane
 from kernlane.contract.layout import remove_ours
+from kernlane.contract.processes import Batch, queues
 from kernlane.model.plan import Case
 from kernlane.model.results import Result, State, file_of
 from kernlane.run.launcher import Launcher
@@ -89,11 +90,17 @@ class LaneRun:
                 self._attempt([case], 1, self._record_retry)
 
     def _run_side_by_side(self, cases: Sequence[Case], workers: int) -> None:
-        if not self._launcher.job.sanitize:
+        job = self._launcher.job
+        if not job.solo:
             return self._run_until_reported(cases, workers)
-        # Each process needs a sanitizer of its own for findings to be told apart, so xdist cannot serve.
+
+        def run_queue(batches: Sequence[Batch]) -> None:
+            for batch in batches:
+                self._run_until_reported(batch, 1)
+
+        # xdist cannot give a file or a test a new process, or each process a sanitizer of its own.
         with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(lambda start: self._run_until_reported(cases[start::workers], 1), range(workers)))
+            list(pool.map(run_queue, queues(job, cases, workers)))
 
     def _run_until_reported(self, cases: Sequence[Case], workers: int) -> None:
         while cases and not self._maxfail:

@@ -25,6 +25,8 @@ class Policy:
             return result
         if result.state is State.PASSED:
             return noted(result, f"passes, but is listed as a known failure: {known.link}")
+        if result.shared_teardown_failed:
+            return result  # Any test that used the fixture may be the cause.
         if self.today > known.expires:
             return noted(result, f"known failure, expired on {known.expires}: {known.link}")
         return noted(
