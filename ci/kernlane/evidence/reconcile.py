@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from kernlane.config.request import Kind
+from kernlane.model.conditions import conditions_of, contrast, fingerprint
 from kernlane.model.manifest import Manifest, Unplanned
 from kernlane.model.matrix import Column, Load, Matrix
 from kernlane.model.mix_ups import digests_of, mix_up
@@ -54,11 +55,13 @@ def reconcile(
     evidence: Evidence, *, expect: Sequence[str] = (), one_shard: bool = False, mixed_revisions: bool = False
 ) -> Matrix:
     """The matrix of these runs. With `one_shard`, the verdict is on that shard and not on its column."""
-    kinds = dict.fromkeys(expect) | evidence.kinds()
+    absent = [name for name in expect if name not in evidence.kinds()]
+    evidence, notes = _with_unlike_runs_apart(evidence)
+    kinds = dict.fromkeys(absent) | evidence.kinds()
     # The cheapest evidence first: the interpreter, then cards, then compile checks.
     names = sorted(kinds, key=lambda name: (kinds[name] is not Kind.CPU, kinds[name] is Kind.COMPILE, name))
     columns = tuple(_column(name, kinds[name], evidence, one_shard) for name in names)
-    notes = [_shard_note(shard) for shard in evidence.shards if one_shard]
+    notes += [_shard_note(shard) for shard in evidence.shards if one_shard]
     problems = list(evidence.problems) or ([] if columns else ["no run of tests was given"])
     if mixture := _mixed_revisions(evidence.shards):
         if mixed_revisions:
@@ -66,6 +69,28 @@ def reconcile(
         else:
             problems.append(f"{mixture}; run them on one revision, or pass --mixed-revisions")
     return Matrix(columns, tuple(problems), tuple(notes), evidence.benchmarks)
+
+
+def _with_unlike_runs_apart(evidence: Evidence) -> tuple[Evidence, list[str]]:
+    """Runs of one column under different conditions each get a column, and a note says why.
+
+    Shards of which no run is whole stay together, as the parts of one run that do not fit.
+    """
+    shards, notes = list[ShardReport](), []
+    for column in dict.fromkeys(shard.manifest.column for shard in evidence.shards):
+        members = [shard for shard in evidence.shards if shard.manifest.column == column]
+        conditions = conditions_of([shard.manifest for shard in members])
+        names = [f"{column}+{fingerprint(each)}" for each in conditions]
+        runs = dict(zip(names, conditions, strict=True))
+        apart = [
+            replace(s, manifest=replace(s.manifest, column=n)) for s, n in zip(members, names, strict=True)
+        ]
+        parts = ([shard for shard in apart if shard.manifest.column == name] for name in runs)
+        if len(runs) > 1 and any(not any(_absent_shards(part)) for part in parts):
+            notes.append(f"{' and '.join(runs)} are unlike runs of {column}: {contrast([*runs.values()])}")
+            members = apart
+        shards += members
+    return replace(evidence, shards=tuple(shards)), notes
 
 
 def _column(name: str, kind: Kind | None, evidence: Evidence, one_shard: bool) -> Column:
@@ -128,12 +153,13 @@ def _checked(shard: ShardReport) -> list[Result]:
 
 
 def _absent_shards(shards: Sequence[ShardReport]) -> Iterator[tuple[Plan, int, str]]:
-    """Shards complete each other only if they have the same plan, seed, arguments and versions."""
-    runs = defaultdict(list)
-    for shard in shards:
-        selection, versions = shard.manifest.selection, frozenset(shard.manifest.versions.items())
-        runs[shard.manifest.plan_digest, selection.seed, selection.pytest_args, versions].append(shard)
+    """Shards complete each other only if they have the same plan and conditions."""
+    runs, conditions = defaultdict(list), conditions_of([shard.manifest for shard in shards])
+    for shard, each in zip(shards, conditions, strict=True):
+        runs[shard.manifest.plan_digest, fingerprint(each)].append(shard)
     hint = " (the others have another plan, seed, pytest arguments or versions)" if len(runs) > 1 else ""
+    if unlike := contrast([*{fingerprint(each): each for each in conditions}.values()]):
+        hint += f": {unlike}"
     for members in runs.values():
         plan, present = members[0].plan, {shard.manifest.shard for shard in members}
         for number in range(1, len(plan.shards) + 1):
