@@ -75,6 +75,8 @@ class Launcher:
             command = self._pytest(attempt, ["--collect-only", *_NO_XDIST], job.gpus, threads=1)
             self._supervise(attempt, command)
             self._stop_if_cancelled()
+            if attempt.halt_reason:
+                raise CannotRunError(f"{attempt.halt_reason} before the tests were listed")
             _refuse_bad_arguments(attempt.log)
             news = {key: result for key, result in worst_by_id(found).items() if key not in settled}
             settled |= news
