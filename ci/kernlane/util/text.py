@@ -1,10 +1,12 @@
 """Small helpers for text that people read."""
 
 import contextlib
+import io
 import re
 import signal
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 EXCERPT_LIMIT = 8000
 
@@ -50,23 +52,31 @@ def clip(text: str, limit: int = EXCERPT_LIMIT) -> str:
 
 
 def excerpt(log: Path, start: int = 0) -> str:
-    """The head and tail of a log from byte `start` on, without reading its middle."""
-    size = log.stat().st_size - start
     with log.open("rb") as file:
-        file.seek(start)
-        if size <= EXCERPT_LIMIT:
-            return file.read(EXCERPT_LIMIT).decode(errors="replace").strip()
-        head = file.read(EXCERPT_LIMIT // 2)
-        file.seek(start + size - EXCERPT_LIMIT // 2)
-        tail = file.read(EXCERPT_LIMIT // 2)
+        return excerpt_of(file, start)
+
+
+def excerpt_of(log: BinaryIO, start: int) -> str:
+    """The head and tail of a log from byte `start` on, without reading its middle."""
+    size = log.seek(0, io.SEEK_END) - start
+    log.seek(start)
+    if size <= EXCERPT_LIMIT:
+        return log.read(EXCERPT_LIMIT).decode(errors="replace").strip()
+    head = log.read(EXCERPT_LIMIT // 2)
+    log.seek(start + size - EXCERPT_LIMIT // 2)
+    tail = log.read(EXCERPT_LIMIT // 2)
     return (head + _gap(size - EXCERPT_LIMIT).encode() + tail).decode(errors="replace").strip()
 
 
 def tail(log: Path, start: int = 0) -> str:
-    """The last megabyte of a log, from byte `start` at the earliest."""
     with log.open("rb") as file:
-        file.seek(max(start, log.stat().st_size - 2**20))
-        return file.read().decode(errors="replace")
+        return tail_of(file, start)
+
+
+def tail_of(log: BinaryIO, start: int) -> str:
+    """The last megabyte of a log, from byte `start` at the earliest."""
+    log.seek(max(start, log.seek(0, io.SEEK_END) - 2**20))
+    return log.read().decode(errors="replace")
 
 
 def _gap(size: int) -> str:
