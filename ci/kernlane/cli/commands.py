@@ -1,7 +1,6 @@
 """The `kernlane` command."""
 
 import contextlib
-import io
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -37,14 +36,14 @@ from kernlane.schedulers.github.runner import guarded_log, set_outputs
 from kernlane.schedulers.slurm import Submission
 from kernlane.util.errors import CannotRunError, KernlaneError, UsageError
 from kernlane.util.stamped_files import check_out_folder
+from kernlane.util.stdout import make_stdout_forgiving
 from kernlane.util.text import one_line, say
 
 _COMPILE_REPORT = RESULTS / "compile"  # Of several targets together.
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A test's name may not fit the locale.
+    make_stdout_forgiving()
     with guarded_log():
         return _dispatch(sys.argv[1:] if words is None else words)
 
@@ -72,7 +71,8 @@ def _dispatch(words: Sequence[str]) -> int:
                 _hide_older_results(salvage_arguments(words), str(error))
         return _complain(error)
     except OSError as error:
-        return _complain(CannotRunError(f"{error}; check that --out can be written and has room"))
+        place = "--out" if "--out" in words else "the folder"
+        return _complain(CannotRunError(f"{error}; check that {place} can be written and has room"))
     except KeyboardInterrupt:
         return _complain(CannotRunError("cancelled"))
 

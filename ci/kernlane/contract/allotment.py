@@ -40,6 +40,8 @@ def lane_width(cases: Sequence[Case]) -> int:
 
 def _lane(gpus: tuple[Gpu, ...], cases: Sequence[Case], cores: int, workers: int) -> Lane:
     shared_gib = 0
+    if any(gpu.exclusive for gpu in gpus):
+        workers = 1
     if cases and gpus and gpus[0].memory_bytes:
         usable = int(gpus[0].memory_bytes * _USABLE_SHARE)
         # Fit the typical test, and keep at least half of the card for the large ones.

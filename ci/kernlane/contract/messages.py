@@ -40,7 +40,7 @@ class Job:
     @property
     def solo(self) -> bool:
         """Whether pytest runs the cases in its own process, and not in xdist's workers."""
-        return bool(self.sanitize) or self.isolate != "none"
+        return bool(self.sanitize) or self.isolate != "none" or any(gpu.exclusive for gpu in self.gpus)
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,17 @@ class Command:
     gpus: tuple[Gpu, ...]
     prefix: tuple[str, ...] = ()  # A program to run Python under.
     world: World = field(default_factory=World)  # Its `env` is already in the one above.
+    # More folders of the host, which a container gets at the same paths. `root` may lie in one of them.
+    also_read: tuple[Path, ...] = ()
+    also_write: tuple[Path, ...] = ()
 
 
 class Process(Protocol):
     def poll(self) -> int | None:
-        """The exit code, which is 128 + N after signal N, or None while it runs."""
+        """The exit code, which is 128 + N after signal N, or None while it runs.
+
+        It is negative if the engine's own process was killed, which is no fault of the command.
+        """
 
     def stop(self) -> None:
         """End it and all its descendants, and wait for that."""

@@ -13,6 +13,13 @@ class Gpu:
     capability: tuple[int, int] | None = None
     memory_bytes: int | None = None
     uuid: str = ""
+    index: int | None = None  # Its number on its machine, in the order of the bus. A slice has none.
+    exclusive: bool = False  # It takes one process at a time.
+
+    @property
+    def is_slice(self) -> bool:
+        """Whether it is a part of a board that Multi-Instance GPU (MIG) divides."""
+        return self.uuid.startswith("MIG-")
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,11 @@ class Machine:
     cores: int
     driver: str | None = None
     gpus: tuple[Gpu, ...] = ()
+
+
+def usable_together(gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
+    """Those that one test can use: CUDA gives a process only one slice."""
+    return gpus[:1] if gpus and gpus[0].is_slice else gpus
 
 
 def dotted(capability: tuple[int, int] | None) -> str:

@@ -6,7 +6,7 @@ from kernlane.config.request import Kind, Request
 from kernlane.engines.choose import choose_runtime
 from kernlane.engines.containers.runtime import Runtime
 from kernlane.model.hardware import Machine
-from kernlane.preflight.checks import examine_conditions, examine_engine
+from kernlane.preflight.checks import examine_builder, examine_conditions, examine_engine
 from kernlane.preflight.hardware_checks import Finding, Level, cards_of, check_machine, examine_hardware
 from kernlane.preflight.nvml import read_machine
 from kernlane.util.errors import CannotRunError
@@ -46,4 +46,5 @@ def diagnose(request: Request) -> list[Finding]:
             Finding("engine", Level.PROBLEM, str(error)),
             *examine_conditions(request, machine, None),
         ]
-    return [*findings, examine_engine(request, runtime), *examine_conditions(request, machine, runtime)]
+    findings += [examine_engine(request, runtime), *([examine_builder(request, runtime)] if runtime else [])]
+    return [*findings, *examine_conditions(request, machine, runtime)]

@@ -1,15 +1,17 @@
-"""Checks of the engine, the cards' health and the disks. They warn, and never stop a run."""
+"""Checks of the engine, the cards' health and the disks. None of them stops a run."""
 
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from kernlane.config.request import Kind, Request
+from kernlane.engines.choose import under_slurm
+from kernlane.engines.containers.image_inputs import read_recipe
 from kernlane.engines.containers.runtime import Runtime
 from kernlane.model.hardware import GIB, Gpu, Health, Machine
 from kernlane.preflight.gpu_locks import is_claimed
 from kernlane.preflight.hardware_checks import Finding, Level
-from kernlane.preflight.nvml import read_health
+from kernlane.preflight.nvml import is_ambiguous, read_health
 from kernlane.util.text import counted
 
 # The driver itself keeps up to a gigabyte of a large card.
@@ -22,13 +24,29 @@ def examine_engine(request: Request, runtime: Runtime | None) -> Finding:
     if runtime is None and request.kind is Kind.GPU and request.options.engine == "auto":
         fix = "install Docker, Podman or Apptainer, or pass --engine host"
         return Finding(
-            "engine", Level.WARNING, f"no container engine works, so tests use the host's torch; {fix}"
+            "engine", Level.WARNING, f"no container engine is installed, so tests use the host's torch; {fix}"
         )
+    if runtime and runtime.name != "apptainer" and under_slurm():
+        leaves = f"{runtime.name}'s containers can leave this Slurm job's limit on memory"
+        return Finding("engine", Level.WARNING, f"{leaves}; install Apptainer, whose containers do not")
     return Finding("engine", Level.OK, runtime.name if runtime else "host")
+
+
+def examine_builder(request: Request, runtime: Runtime) -> Finding:
+    if not (lack := runtime.lacks_for_builds()):
+        return Finding("builder", Level.OK, "it can build an image")
+    image = read_recipe(request.project, request.target.stack, None).name
+    obtainable = request.project.settings.registry or runtime.image_id(image)
+    return Finding("builder", Level.WARNING if obtainable else Level.PROBLEM, lack)
 
 
 def examine_conditions(request: Request, machine: Machine, runtime: Runtime | None) -> Iterator[Finding]:
     health = read_health() if machine.gpus else {}
+    if machine.gpus and is_ambiguous():
+        unsure = "this machine's cards differ, and CUDA_VISIBLE_DEVICES is read as `nvidia-smi` numbers them"
+        yield Finding(
+            "numbering", Level.WARNING, f"{unsure}; set CUDA_DEVICE_ORDER=PCI_BUS_ID if that is meant"
+        )
     for gpu in machine.gpus:
         yield _memory(gpu, health.get(gpu.uuid, Health()))
         yield _ecc(gpu, health.get(gpu.uuid, Health()))

@@ -36,6 +36,13 @@ def claim(
     yield tuple(gpus)
 
 
+def claim_for_setup(
+    gpus: Sequence[Gpu], cancelled: threading.Event
+) -> contextlib.AbstractContextManager[object]:
+    """The probe and the collection use the first card, which in exclusive mode cannot be shared."""
+    return claim([gpu for gpu in gpus[:1] if gpu.exclusive], 1, 1, cancelled)
+
+
 def is_claimed(gpu: Gpu) -> bool:
     with contextlib.ExitStack() as held:
         return os.path.exists(_lock_file(gpu)) and not _take(gpu, held)  # noqa: PTH110

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from kernlane.config.targets import Target, TargetTable
-from kernlane.contract.messages import Environment
 from kernlane.model.hardware import Gpu, Machine, dotted
 from kernlane.util.errors import CannotRunError
 
@@ -46,7 +45,9 @@ def examine_hardware(machine: Machine, target: Target, table: TargetTable) -> It
 def cards_of(target: Target, machine: Machine) -> tuple[Gpu, ...]:
     if target.gpu is None and target.device_flags:
         return (Gpu(target.name, uuid="0"),)  # NVML cannot see another maker's card, so the probe names it.
-    return tuple(gpu for gpu in machine.gpus if is_card_of(target, gpu))
+    cards = tuple(gpu for gpu in machine.gpus if is_card_of(target, gpu))
+    # A lane is either whole cards or one slice, so a run does not mix the two.
+    return tuple(gpu for gpu in cards if not gpu.is_slice) or cards
 
 
 def _card(machine: Machine, target: Target, table: TargetTable) -> Finding:
@@ -74,22 +75,6 @@ def _driver(machine: Machine, stack: str, minimum: int) -> Finding:
     if int(machine.driver.partition(".")[0]) < minimum:
         return Finding("driver", Level.PROBLEM, f"{needs}, found {machine.driver}; upgrade the driver")
     return Finding("driver", Level.OK, machine.driver)
-
-
-def check_environment(machine: Machine, environment: Environment) -> Machine:
-    """Make sure that torch reaches the cards, or the tests would quietly pass on the CPU."""
-    if environment.gpus is None:
-        return machine
-    if len(environment.gpus) != len(machine.gpus):
-        raise CannotRunError(
-            f"torch {environment.versions['torch']} sees {len(environment.gpus)} of the driver's "
-            f"{len(machine.gpus)} {machine.gpus[0].name}; install a CUDA build of torch that suits the driver"
-        )
-    gpus = [
-        Gpu(seen.name, seen.capability, gpu.memory_bytes or seen.memory_bytes, gpu.uuid)
-        for gpu, seen in zip(machine.gpus, environment.gpus, strict=True)
-    ]
-    return replace(machine, gpus=tuple(gpus))
 
 
 def is_card_of(target: Target, gpu: Gpu) -> bool:

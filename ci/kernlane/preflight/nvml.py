@@ -1,86 +1,135 @@
 """The machine's GPUs, from NVML."""
 
+import contextlib
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pynvml
 
 from kernlane.model.hardware import Gpu, Health, Machine
 
+_MIG_ENABLED = 1  # NVML_DEVICE_MIG_ENABLE
+_EXCLUSIVE_PROCESS = 3  # NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+
+
+@dataclass(frozen=True)
+class Board:
+    """A physical GPU. Multi-Instance GPU (MIG) can divide it into slices, and each is then a card."""
+
+    whole: Gpu
+    slices: tuple[Gpu, ...] | None = None
+
+    @property
+    def cards(self) -> tuple[Gpu, ...]:
+        return (self.whole,) if self.slices is None else self.slices
+
 
 def read_machine(*, with_gpus: bool) -> Machine:
     """This machine, with the GPUs that an inherited CUDA_VISIBLE_DEVICES leaves to us."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    driver, gpus = _inventory() if with_gpus else (None, [])
-    return Machine(platform.machine(), cores, driver, visible(gpus, os.environ.get("CUDA_VISIBLE_DEVICES")))
+    driver, boards = _inventory() if with_gpus else (None, [])
+    return Machine(platform.machine(), cores, driver, visible(boards, os.environ.get("CUDA_VISIBLE_DEVICES")))
 
 
 def read_health() -> dict[str, Health]:
     """Of each card that answers, by its UUID."""
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return {}
-    try:
-        indices = range(_ask(pynvml.nvmlDeviceGetCount) or 0)
-        handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in indices]
-        return {_ask(pynvml.nvmlDeviceGetUUID, card): _health(card) for card in handles if card is not None}
-    finally:
-        pynvml.nvmlShutdown()
+    with _session():
+        cards = [card for board in _handles() for card in (board, *(_slices(board) or ()))]
+        return {_ask("nvmlDeviceGetUUID", card): _health(card) for card in cards}
 
 
-def visible(gpus: Sequence[Gpu], devices: str | None) -> tuple[Gpu, ...]:
+def is_ambiguous() -> bool:
+    """Whether our CUDA_VISIBLE_DEVICES may mean other cards to CUDA, which puts the fastest first."""
+    words = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or not any(w.strip().isdecimal() for w in words):
+        return False
+    _, boards = _inventory()
+    return len(words) < len(boards) and len({board.whole.name for board in boards}) > 1
+
+
+def visible(boards: Sequence[Board], devices: str | None) -> tuple[Gpu, ...]:
     """Read the variable as CUDA does: indices or UUID prefixes, up to the first that matches nothing."""
     if devices is None:
-        return tuple(gpus)
-    chosen = []
+        return tuple(card for board in boards for card in board.cards)
+    by_uuid = {gpu.uuid: (gpu,) for board in boards for gpu in board.cards}
+    by_uuid |= {board.whole.uuid: board.cards for board in boards}
+    chosen: list[Gpu] = []
     for word in map(str.strip, devices.split(",")):
         if word.isdecimal():
-            matches = gpus[int(word) : int(word) + 1]
+            matches = [board.cards for board in boards[int(word) : int(word) + 1]]
         else:
-            matches = [gpu for gpu in gpus if word and gpu.uuid.startswith(word)]
+            matches = [cards for uuid, cards in by_uuid.items() if word and uuid.startswith(word)]
         if len(matches) != 1:
             break
-        chosen.append(matches[0])
+        chosen += matches[0][:1]  # Of a divided board, CUDA takes the first slice.
     return tuple(dict.fromkeys(chosen))
 
 
-def _inventory() -> tuple[str | None, list[Gpu]]:
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return None, []
-    try:
-        count = _ask(pynvml.nvmlDeviceGetCount) or 0
-        return _ask(pynvml.nvmlSystemGetDriverVersion), [_describe(index) for index in range(count)]
-    finally:
-        pynvml.nvmlShutdown()
+def _inventory() -> tuple[str | None, list[Board]]:
+    with _session():
+        driver = _ask("nvmlSystemGetDriverVersion")
+        return driver, [_board(*entry) for entry in enumerate(_handles())]
 
 
-def _describe(index: int) -> Gpu:
-    handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
-    if handle is None:
-        return Gpu("a GPU that does not answer")
-    capability = _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    return Gpu(
-        name=_ask(pynvml.nvmlDeviceGetName, handle) or "a GPU with no name",
-        capability=(capability[0], capability[1]) if capability else None,
+def _handles() -> list[object]:
+    """NVML also counts the cards that a scheduler keeps from us. CUDA does not, so they get no number."""
+    indices = range(_ask("nvmlDeviceGetCount") or 0)
+    return [card for index in indices if (card := _ask("nvmlDeviceGetHandleByIndex", index)) is not None]
+
+
+def _slices(board: object) -> list[object] | None:
+    current, _pending = _ask("nvmlDeviceGetMigMode", board) or (None, None)
+    if current != _MIG_ENABLED:
+        return None
+    places = range(_ask("nvmlDeviceGetMaxMigDeviceCount", board) or 0)
+    found = [_ask("nvmlDeviceGetMigDeviceHandleByIndex", board, place) for place in places]
+    return [handle for handle in found if handle is not None]
+
+
+def _board(index: int, handle: object) -> Board:
+    capability = _ask("nvmlDeviceGetCudaComputeCapability", handle)
+    unknown = Gpu(
+        "a GPU with no name", (capability[0], capability[1]) if capability else None, uuid=str(index)
+    )
+    whole = _described(handle, unknown)
+    if (slices := _slices(handle)) is not None:
+        return Board(whole, tuple(_described(part, whole) for part in slices))
+    exclusive = _ask("nvmlDeviceGetComputeMode", handle) == _EXCLUSIVE_PROCESS
+    return Board(replace(whole, index=index, exclusive=exclusive))
+
+
+def _described(handle: object, default: Gpu) -> Gpu:
+    memory = _ask("nvmlDeviceGetMemoryInfo", handle)
+    return replace(
+        default,
+        name=_ask("nvmlDeviceGetName", handle) or default.name,
         memory_bytes=memory.total if memory else None,
-        uuid=_ask(pynvml.nvmlDeviceGetUUID, handle) or str(index),
+        uuid=_ask("nvmlDeviceGetUUID", handle) or default.uuid,
     )
 
 
 def _health(handle: object) -> Health:
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    memory = _ask("nvmlDeviceGetMemoryInfo", handle)
     counter = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-    return Health(memory.used if memory else None, _ask(pynvml.nvmlDeviceGetTotalEccErrors, handle, *counter))
+    return Health(memory.used if memory else None, _ask("nvmlDeviceGetTotalEccErrors", handle, *counter))
 
 
-def _ask(query: Callable[..., Any], *arguments: object) -> Any:
+@contextlib.contextmanager
+def _session() -> Iterator[None]:
+    """Without a driver, every query inside it goes unanswered."""
+    _ask("nvmlInit")
     try:
-        return query(*arguments)
+        yield
+    finally:
+        _ask("nvmlShutdown")
+
+
+def _ask(query: str, *arguments: object) -> Any:
+    """None if the card, the driver or an older pynvml does not support it."""
+    try:
+        return getattr(pynvml, query)(*arguments) if hasattr(pynvml, query) else None
     except pynvml.NVMLError:
         return None

@@ -19,6 +19,7 @@ from kernlane.model.matrix import read_measurements
 from kernlane.model.plan import Measurement, Plan, balance, with_measurements
 from kernlane.model.results import BUILD, Result
 from kernlane.preflight import preflight
+from kernlane.preflight.gpu_locks import claim_for_setup
 from kernlane.run.launcher import Launcher
 from kernlane.run.policy import Policy
 from kernlane.run.probe import Testbed, set_up
@@ -66,20 +67,25 @@ def prepare(
     source = read_source(request.project.root)
     engine = open_engine(request, site.runtime, cancelled)
     build = held.enter_context(built(request, engine, site.machine.gpus, folder.setup, cancelled))
-    # After a failed build too: if the probe fails as well, the machine is at fault and not the source.
-    testbed = set_up(build.request, build.engine, site.machine, folder.setup, cancelled)
-    if request.options.resume and (earlier := folder.existing_shards()) and not _was_never_built(earlier[0]):
-        if build.failure:
-            raise UsageError(
-                f"cannot resume: {build.failure.message}; see {folder.setup / build.failure.log}"
-            )
-        plan, shards = _resumed(request, earlier, source, testbed)
-    elif build.failure:
-        plan, shards = Plan(balance((), request.shards or 1), (_located(build.failure, folder),)), {}
-        folder.clear_old_results(len(plan.shards))
-    else:
-        plan, shards = _plan(request, testbed.launcher, folder, policy, measured), {}
-        folder.clear_old_results(len(plan.shards))
+    with claim_for_setup(site.machine.gpus, cancelled):
+        # After a failed build too: if the probe fails as well, the machine is at fault and not the source.
+        testbed = set_up(build.request, build.engine, site.machine, folder.setup, cancelled)
+        if (
+            request.options.resume
+            and (earlier := folder.existing_shards())
+            and not _was_never_built(earlier[0])
+        ):
+            if build.failure:
+                raise UsageError(
+                    f"cannot resume: {build.failure.message}; see {folder.setup / build.failure.log}"
+                )
+            plan, shards = _resumed(request, earlier, source, testbed)
+        elif build.failure:
+            plan, shards = Plan(balance((), request.shards or 1), (_located(build.failure, folder),)), {}
+            folder.clear_old_results(len(plan.shards))
+        else:
+            plan, shards = _plan(request, testbed.launcher, folder, policy, measured), {}
+            folder.clear_old_results(len(plan.shards))
     for number in [folder.only] if folder.only else range(1, len(plan.shards) + 1):
         if (shard := folder.shard(number, len(plan.shards))) not in shards:
             shards[shard] = _manifest(request, testbed, source, plan, number)

@@ -1,7 +1,7 @@
 """An engine on a machine, probed and ready for tests."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernlane.config.request import Kind, Request
@@ -9,8 +9,8 @@ from kernlane.config.requirements import unmet_by
 from kernlane.contract.messages import Job
 from kernlane.contract.registration import Runner
 from kernlane.engines.base import Engine
-from kernlane.model.hardware import Machine
-from kernlane.preflight.hardware_checks import check_environment
+from kernlane.model.hardware import Machine, usable_together
+from kernlane.preflight.card_proof import prove_cards
 from kernlane.run.launcher import Launcher
 from kernlane.util.errors import CannotRunError
 
@@ -28,9 +28,13 @@ def set_up(
     request: Request, engine: Engine, machine: Machine, folder: Path, cancelled: threading.Event
 ) -> Testbed:
     """The host's versions may depart from the stack's. An image's may not."""
-    environment = _launcher(request, engine, machine, cancelled).probe(folder)
-    machine = check_environment(machine, environment)
-    unpinned = request.project.table.stack(request.target.stack).departures(environment.versions)
+    stack = request.project.table.stack(request.target.stack)
+    machine, environment = prove_cards(
+        machine,
+        stack,
+        lambda gpus: _launcher(request, engine, replace(machine, gpus=gpus), cancelled).probe(folder),
+    )
+    unpinned = stack.departures(environment.versions)
     unpinned += unmet_by(environment.packages, request.project)
     if unpinned and engine.image:
         raise CannotRunError(
@@ -50,7 +54,7 @@ def _launcher(request: Request, engine: Engine, machine: Machine, cancelled: thr
     settings, selection, sanitize = request.project.settings, request.selection, request.options.sanitize
     aliases = request.project.table.aliases()
     job = Job(
-        runner=Runner(request.target.name, len(machine.gpus), selection.stage, aliases),
+        runner=Runner(request.target.name, len(usable_together(machine.gpus)), selection.stage, aliases),
         gpus=machine.gpus,
         seed=selection.seed,
         timeout=request.timeout,

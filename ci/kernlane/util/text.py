@@ -12,6 +12,12 @@ EXCERPT_LIMIT = 8000
 
 # Terminals act on these, and XML or UTF-8 cannot hold them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# Colour codes, and the pointers with which Docker and its builder follow an error.
+_AFTERTHOUGHTS = re.compile(
+    r"\x1b\[[\d;]*m"
+    r"|^(?:(?:Run|See) '[^'\n]* --help'|Usage: +docker |View build details:|errors pretty printing).*",
+    re.MULTILINE,
+)
 
 
 def printable(text: str) -> str:
@@ -34,8 +40,9 @@ def first_line(text: str, limit: int = 300) -> str:
 
 
 def last_line(text: str) -> str:
-    """Without colour codes, which can fill a line of their own."""
-    return first_line(re.sub(r"\x1b\[[\d;]*m", "", text).strip().rpartition("\n")[2])
+    """A program's complaint. Of a long one, both ends stay, since a chain of errors ends with its cause."""
+    line = _AFTERTHOUGHTS.sub("", text).strip().rpartition("\n")[2].strip()
+    return line if len(line) <= 300 else f"{line[:100]} ... {line[-195:]}"
 
 
 def last_error(output: str) -> str | None:

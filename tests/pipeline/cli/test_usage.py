@@ -9,7 +9,7 @@ from kernlane.config.settings import load_project
 from kernlane.config.targets import load_table
 from kernlane.model.hardware import Gpu, Machine
 from kernlane.preflight.hardware_checks import check_machine, is_card_of
-from kernlane.preflight.nvml import visible
+from kernlane.preflight.nvml import Board, visible
 from kernlane.util.errors import CannotRunError
 from pipeline.support.sandbox import REPOSITORY
 
@@ -21,7 +21,12 @@ TABLE = load_table()
     [
         ("NVIDIA H100 80GB HBM3", (9, 0), ["h100"]),
         ("NVIDIA H200", (9, 0), ["h200"]),
-        ("NVIDIA GH200 480GB", (9, 0), []),
+        ("NVIDIA GH200 480GB", (9, 0), ["gh200"]),
+        ("NVIDIA H20-3e", (9, 0), ["h20"]),
+        ("NVIDIA H800 PCIe", (9, 0), ["h800"]),
+        ("NVIDIA A800-SXM4-80GB", (8, 0), ["a800"]),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", (12, 0), ["rtxpro6000"]),
+        ("NVIDIA RTX 6000 Ada Generation", (8, 9), []),
         ("NVIDIA A100-SXM4-80GB", (8, 0), ["a100"]),
         ("NVIDIA L40S", (8, 9), ["l40s"]),
         ("NVIDIA GeForce RTX 4090", (8, 9), ["rtx4090"]),
@@ -53,7 +58,7 @@ def test_the_right_card_in_the_wrong_host_is_refused(architecture, driver, compl
     [(None, "ab"), ("", ""), ("-1", ""), ("1, 0", "ba"), ("GPU-b", "b"), ("0,7,1", "a"), ("GPU-", "")],
 )
 def test_cuda_visible_devices_is_read_as_cuda_reads_it(devices, names):
-    gpus = [Gpu("a", uuid="GPU-aaaa"), Gpu("b", uuid="GPU-bbbb")]
+    gpus = [Board(Gpu("a", uuid="GPU-aaaa")), Board(Gpu("b", uuid="GPU-bbbb"))]
     assert "".join(gpu.name for gpu in visible(gpus, devices)) == names
 
 

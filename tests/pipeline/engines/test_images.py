@@ -109,11 +109,13 @@ CONTAINER = Container(
         ("apptainer", ["--nv"]),
     ],
 )
-def test_cards_are_passed_in_each_engines_own_way(engine, flags, monkeypatch):
+def test_cards_are_passed_in_each_engines_own_way(engine, flags, monkeypatch, tmp_path):
     monkeypatch.setattr(Docker, "_is_rootless", False)
+    monkeypatch.setattr(Docker, "_uses_cdi", False)
 
     def words(**changes):
-        return RUNTIMES[engine].invocation(replace(CONTAINER, **changes)).words
+        found = RUNTIMES[engine].invocation(replace(CONTAINER, scratch=tmp_path, **changes)).words
+        return [word for word in found if "NVIDIA_VISIBLE_DEVICES" not in word]
 
     plain = words(gpus=())
     assert [word for word in words() if word not in plain] == flags
@@ -122,8 +124,8 @@ def test_cards_are_passed_in_each_engines_own_way(engine, flags, monkeypatch):
     assert not re.search("privileged|=host", " ".join(plain))
 
 
-def test_apptainer_is_started_with_no_proxy_to_pass_on():
-    env = RUNTIMES["apptainer"].invocation(CONTAINER).env
+def test_apptainer_is_started_with_no_proxy_to_pass_on(tmp_path):
+    env = RUNTIMES["apptainer"].invocation(replace(CONTAINER, scratch=tmp_path)).env
     assert (env["https_proxy"], env["HTTPS_PROXY"], env["ALL_PROXY"]) == ("", "", "")
 
 

@@ -52,7 +52,7 @@ def test_with_no_container_engine_a_gpu_run_goes_to_the_host_and_is_marked_unpin
     sandbox.configure(f"{HERE}\nstacks.cu130.triton = '0.1'").write({"test_a.py": "def test_a(): pass"})
     sandbox.env = fake_gpus(H100) | {"PATH": str(sandbox.root)}
     outcome = sandbox.kernlane("run", "h100", "--workers", 1)
-    assert (outcome.code, "no container engine works" in outcome.stderr) == (0, True)
+    assert (outcome.code, "no container engine is installed" in outcome.stderr) == (0, True)
     (departure,) = outcome.matrix["columns"]["h100"]["shards"][0]["unpinned"]  # torch is 2.11.0+fake.
     assert departure.endswith("not 0.1")
     assert "| stack | unpinned, on the host |" in (outcome.out / "matrix.md").read_text()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +18,13 @@ from kernlane.engines.containers.runtime import (
     cache_folder,
 )
 from kernlane.util.errors import CannotRunError
+from kernlane.util.scratch import scratch_folder
 from kernlane.util.subprocesses import Answer, ask
+
+_NO_BUILDER = (
+    "Apptainer cannot build or push a Dockerfile's image; set registry in [tool.kernlane], "
+    "and run `kernlane build --push` on a machine with Docker or Podman"
+)
 
 
 class Apptainer:
@@ -29,6 +36,10 @@ class Apptainer:
 
     def lacks_for_gpus(self) -> str | None:
         return None  # `--nv` needs only the driver.
+
+    def lacks_for_builds(self) -> str | None:
+        builder = _working_builder()
+        return builder.lacks_for_builds() if builder else _NO_BUILDER
 
     def image_id(self, image: str) -> str | None:
         header = ask("apptainer", "sif", "header", str(_file(image)))
@@ -62,6 +73,8 @@ class Apptainer:
         words += [] if container.network else ["--net", "--network=none"]
         # Without a work folder, /tmp has only 64 MB.
         words += [f"--workdir={container.scratch}", "--no-mount=bind-paths", f"--pwd={container.folder}"]
+        # Leaving out the site's bind paths leaves out /etc/hosts too.
+        words += [f"--bind={_hosts_file(container)}:/etc/hosts:ro"]
         words += [f"--bind={mount}" for mount in container.mounts]
         words += container.device_flags or (["--nv"] if container.gpus else [])
         inside = {name: os.environ[name] for name in container.passed} | dict(container.env)
@@ -73,14 +86,22 @@ class Apptainer:
         """There is no daemon: the container ends with the process group that started it."""
 
 
+def _hosts_file(container: Container) -> Path:
+    if container.network:
+        return Path("/etc/hosts")
+    hosts = container.scratch / "hosts"
+    hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n", encoding="utf-8")
+    return hosts
+
+
+def _working_builder() -> OciRuntime | None:
+    return next((runtime for runtime in (Docker(), Podman()) if runtime.storage().ok), None)
+
+
 def _builder() -> OciRuntime:
-    for runtime in (Docker(), Podman()):
-        if runtime.storage().ok:
-            return runtime
-    raise CannotRunError(
-        "Apptainer cannot build or push a Dockerfile's image; set registry in [tool.kernlane], "
-        "and run `kernlane build --push` on a machine with Docker or Podman"
-    )
+    if builder := _working_builder():
+        return builder
+    raise CannotRunError(_NO_BUILDER)
 
 
 def _file(image: str) -> Path:
@@ -90,7 +111,7 @@ def _file(image: str) -> Path:
 def _scratch() -> "tempfile.TemporaryDirectory[str]":
     """Beside the images, since /tmp is often too small for one."""
     cache_folder().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=cache_folder())
+    return tempfile.TemporaryDirectory(dir=scratch_folder(cache_folder()))
 
 
 def _convert(source: str, image: str, perform: Perform) -> Answer:

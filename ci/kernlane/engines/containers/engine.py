@@ -13,16 +13,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernlane.engines.base import Command
+from kernlane.engines.cards import card_variables
 from kernlane.engines.containers.runtime import Container, Mount, Runtime, cache_folder
 from kernlane.engines.containers.volumes import cache_mount, make_home, user_mount
 from kernlane.model.manifest import Image
 from kernlane.util.errors import UsageError
 from kernlane.util.installation import PACKAGE, docker_folder
+from kernlane.util.scratch import scratch_folder
 
 # The test side must be this very kernlane, so it is mounted, laid out as in a checkout.
 _KERNLANE = Path("/opt/kernlane")
 _TRITON_CACHE = Path("/opt/triton-cache")
 _PATIENCE_SECONDS = 10
+# On an older driver, NVIDIA's toolkit loads the newer one in here. Desktop cards refuse that, with error 804.
+_FORWARD_DRIVER = Path("/usr/local/cuda/compat")
+_DESKTOP_CARD = re.compile("GeForce|RTX|TITAN")
 
 
 @dataclass(frozen=True)
@@ -59,9 +64,9 @@ class ContainerEngine:
             _clear_away(self.runtime, container)
 
     def _container(self, command: Command, words: tuple[str, ...], *, terminal: bool = False) -> Container:
-        gpus = tuple(gpu.uuid for gpu in command.gpus)
+        scratch = Path(tempfile.mkdtemp(dir=scratch_folder()))
         env = {
-            "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+            **card_variables(command.gpus, alone=not self.device_flags),
             "TRITON_CACHE_DIR": str(_TRITON_CACHE),
             "USER": "kernlane",  # torch asks for it, and the caller's id has no name in the image.
         }
@@ -73,10 +78,10 @@ class ContainerEngine:
             image=self.image.name,
             words=words,
             folder=command.root,
-            mounts=self._mounts(command),
-            scratch=Path(tempfile.mkdtemp(prefix="kernlane-")),
+            mounts=self._mounts(command, scratch),
+            scratch=scratch,
             env=env,
-            gpus=gpus,
+            gpus=tuple(gpu.uuid for gpu in command.gpus),
             device_flags=self.device_flags,
             terminal=terminal,
             passed=tuple(name for name in command.world.passed if name not in env),
@@ -85,20 +90,25 @@ class ContainerEngine:
         make_home(container.home, container.mounts)
         return container
 
-    def _mounts(self, command: Command) -> tuple[Mount, ...]:
-        mounts = (
-            Mount(command.root, command.root),
-            Mount(command.writable, command.writable, writable=True),
+    def _mounts(self, command: Command, scratch: Path) -> tuple[Mount, ...]:
+        more = (*command.also_read, *command.also_write)
+        root = [] if any(map(command.root.is_relative_to, more)) else [command.root]
+        writable = dict.fromkeys((command.writable, *command.also_write))
+        mounts = [
+            *(Mount(folder, folder) for folder in (*root, *command.also_read) if folder not in writable),
+            *(Mount(folder, folder, writable=True) for folder in writable),
             Mount(PACKAGE, _KERNLANE / "ci" / "kernlane"),
             Mount(docker_folder(), _KERNLANE / "docker"),
             Mount(self._cache("triton", command), _TRITON_CACHE, writable=True),
             *(user_mount(volume, command.root) for volume in command.world.volumes),
             *(cache_mount(place, self._cache("caches", command)) for place in command.world.caches),
-        )
+        ]
+        if any(_DESKTOP_CARD.search(gpu.name) for gpu in command.gpus):
+            mounts.append(Mount(Path(tempfile.mkdtemp(dir=scratch)), _FORWARD_DRIVER))
         for mount in mounts:
             if re.search("[:,]", str(mount.source)):
                 raise UsageError(f"cannot mount {mount.source}; use a folder with no ':' or ',' in its path")
-        return mounts
+        return tuple(mounts)
 
     def _cache(self, kind: str, command: Command) -> Path:
         card = re.sub(r"\W+", "-", command.gpus[0].name.lower()) if command.gpus else "no-gpu"
@@ -114,8 +124,7 @@ class _Running:
     container: Container
 
     def poll(self) -> int | None:
-        code = self.client.poll()
-        return 128 - code if code is not None and code < 0 else code
+        return self.client.poll()
 
     def stop(self) -> None:
         try:

@@ -39,6 +39,8 @@ class Supply:
 
     def _build(self, recipe: Recipe) -> str:
         secrets = read_mirror().secrets()
+        if lack := self.runtime.lacks_for_builds():
+            raise CannotRunError(f"cannot build {recipe.name}: {lack}")
         say(f"building {recipe.name} with {self.runtime.name}")
         fix = f"see the output above; behind a mirror, give --base-image, {INDEX_VARIABLE} or {CA_VARIABLE}"
         require(self.runtime.build(recipe, secrets, self._perform), f"cannot build {recipe.name}", fix)

@@ -69,6 +69,9 @@ class Runtime(Protocol):
     def lacks_for_gpus(self) -> str | None:
         """What seems to be missing for NVIDIA's cards to reach a container, and the fix."""
 
+    def lacks_for_builds(self) -> str | None:
+        """What is missing for it to build an image, and the fix."""
+
     def image_id(self, image: str) -> str | None: ...
 
     def build(self, recipe: Recipe, secrets: Mapping[str, bytes], perform: Perform) -> Answer: ...

@@ -36,7 +36,32 @@ def nvmlDeviceGetCount():
 
 
 def nvmlDeviceGetHandleByIndex(index):
+    if MACHINE["cards"][index].get("forbidden"):
+        raise NVMLError("Insufficient Permissions")
     return MACHINE["cards"][index] | {"uuid": f"GPU-{index}"}
+
+
+def nvmlDeviceGetComputeMode(card):
+    return _field(card, "compute_mode")
+
+
+def nvmlDeviceGetMigMode(card):
+    _field(card, "slices")
+    return [1, 1]
+
+
+def nvmlDeviceGetMaxMigDeviceCount(card):
+    return 7
+
+
+def nvmlDeviceGetMigDeviceHandleByIndex(card, index):
+    if index >= card["slices"]:
+        raise NVMLError("Not Found")
+    return {
+        "name": f"{card['name']} MIG 1g.10gb",
+        "uuid": f"MIG-{card['uuid'][4:]}{index}",
+        "memory": 10 * 2**30,
+    }
 
 
 def nvmlDeviceGetName(card):

@@ -5,6 +5,7 @@ A test sets `cuda.fault` or `cuda.peak` to play a kernel's part.
 
 import json
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 __version__ = "2.11.0+fake"
@@ -30,12 +31,17 @@ class _Cuda:
 
     def _cards(self):
         cards = json.loads(os.environ["FAKE_MACHINE"])["cards"]
-        visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
-        return [
-            card
-            for i, card in enumerate(cards)
-            if {f"GPU-{i}", str(i)} & set(visible) and card.get("usable", True)
-        ]
+        cards = [card | {"uuid": str(i)} for i, card in enumerate(cards) if not card.get("forbidden")]
+        if Path("/cards").is_dir():  # In a container, the stand-ins for NVIDIA's toolkit list its cards here.
+            cards = [card for card in cards if Path(f"/cards/GPU-{card['uuid']}").exists()]
+        if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+            cards.sort(key=lambda card: card["capability"], reverse=True)
+        names = {str(card.get("cuda_number", i)): card for i, card in enumerate(cards)}
+        names |= {f"GPU-{card['uuid']}": card for card in cards}
+        words = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+        if words[0].startswith("MIG-"):  # A process gets one slice.
+            words = [f"GPU-{words[0][4]}"]
+        return [names[word] for word in words if word in names and names[word].get("usable", True)]
 
     def is_available(self):
         return bool(self._cards())
@@ -52,7 +58,11 @@ class _Cuda:
         card = self._cards()[index]
         major, minor = card["capability"]
         return SimpleNamespace(
-            name=card["name"], major=major, minor=minor, total_memory=card.get("memory", 2**37)
+            name=card["name"],
+            major=major,
+            minor=minor,
+            total_memory=card.get("memory", 2**37),
+            uuid=card["uuid"],
         )
 
     def synchronize(self, device=None):
