@@ -1,6 +1,7 @@
 """Keep the values that `pass_env` hands to the tests out of all that a run stores."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -9,18 +10,19 @@ from kernlane.contract import layout
 from kernlane.engines.base import Command
 from kernlane.model.results import Result
 from kernlane.util.errors import UsageError
-from kernlane.util.masking import Mask
+from kernlane.util.masking import ORDER, Mask
 
 
 @contextlib.contextmanager
-def masking_logs(command: Command) -> Iterator[None]:
-    """Start and stop the command inside this. Its logs are masked on the way out."""
+def masking_logs(command: Command) -> Iterator[Command]:
+    """Start and stop the command that this yields inside it. Its logs are masked on the way out."""
+    names, folder = command.world.secrets, command.log.parent
+    patterns = [command.log.name, layout.EVENTS, layout.WORKER_LOG.glob]
+    order = {ORDER: json.dumps([names, str(folder), patterns])} if names else {}
     try:
-        yield
+        yield replace(command, env={**command.env, **order})
     finally:
-        mask, folder = Mask(command.world.secrets), command.log.parent
-        for path in {command.log, folder / layout.EVENTS, *folder.glob(layout.WORKER_LOG.glob)}:
-            mask.file(path)
+        Mask(names).files(folder, patterns)
 
 
 def masking_results(report: Callable[[Result], None], world: World) -> Callable[[Result], None]:

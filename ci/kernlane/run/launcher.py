@@ -125,13 +125,13 @@ class Launcher:
         return Command(arguments, self.root, attempt.log, attempt.folder.parent, env, gpus, world=self.world)
 
     def _supervise(self, attempt: Attempt, command: Command) -> None:
-        with masking_logs(command):
-            attempt.supervise(self.engine.start(command), self.cancelled)
+        with masking_logs(command) as masked:
+            attempt.supervise(self.engine.start(masked), self.cancelled)
 
     def _wait_for(self, command: Command) -> None:
-        process = self.engine.start(command)
-        deadline = time.monotonic() + self.job.startup_timeout
-        with masking_logs(command):
+        with masking_logs(command) as masked:
+            process = self.engine.start(masked)
+            deadline = time.monotonic() + self.job.startup_timeout
             try:
                 while process.poll() is None and time.monotonic() < deadline:
                     self.cancelled.wait(POLL_SECONDS)

@@ -4,6 +4,8 @@ import json
 import mmap
 import os
 import re
+import select
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +14,9 @@ _SHORTEST, _SHORTEST_CREDENTIAL = 8, 4
 _CREDENTIAL = re.compile(
     r"(TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|CREDENTIALS?|KEY|AUTH|PAT)(_|$)", re.IGNORECASE
 )
+
+# For a supervisor, as JSON: the variables' names, a folder, and patterns for the files in it.
+ORDER = "KERNLANE_MASK"
 
 
 class Mask:
@@ -44,10 +49,21 @@ class Mask:
             with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
                 self._overwrite(data, data.find(b"\n") + 1)
 
+    def files(self, folder: Path, patterns: Iterable[str]) -> None:
+        for path in {path for pattern in patterns for path in folder.glob(pattern)}:
+            self.file(path)
+
     def _overwrite(self, data: bytearray | mmap.mmap, start: int) -> None:
         # Pieces overlap, so all are found before any is overwritten.
         for at, size in [(at, len(piece)) for piece in self._all for at in _find_all(data, piece, start)]:
             data[at : at + size] = b"*" * size
+
+
+def mask_after_kill() -> None:
+    """For a supervisor whose command has ended. If its standard input is closed, the host may be dead."""
+    if ORDER in os.environ and select.select([sys.stdin], [], [], 0)[0]:
+        names, folder, patterns = json.loads(os.environ[ORDER])
+        Mask(names).files(Path(folder), patterns)
 
 
 def _pieces(name: str, value: str) -> set[bytes]:
