@@ -67,18 +67,24 @@ def _dispatch(words: Sequence[str]) -> int:
         return commands[vars(arguments).pop("command")](arguments)
     except KernlaneError as error:
         if isinstance(error, UsageError):
-            with contextlib.suppress(UsageError, OSError):
-                _hide_older_results(salvage_arguments(words), str(error))
+            _hide_older_results(words, str(error))
         return _complain(error)
     except OSError as error:
         place = "--out" if "--out" in words else "the folder"
-        return _complain(CannotRunError(f"{error}; check that {place} can be written and has room"))
+        problem = f"{error}; check that {place} can be written and has room"
+        _hide_older_results(words, problem)
+        return _complain(CannotRunError(problem))
     except KeyboardInterrupt:
         return _complain(CannotRunError("cancelled"))
 
 
-def _hide_older_results(arguments: Namespace, problem: str) -> None:
-    """A refused command must not leave an older green where its own results are looked for."""
+def _hide_older_results(words: Sequence[str], problem: str) -> None:
+    """A command that cannot start must not leave an older green where its own results are looked for."""
+    with contextlib.suppress(UsageError, OSError):
+        _hide_results_of(salvage_arguments(words), problem)
+
+
+def _hide_results_of(arguments: Namespace, problem: str) -> None:
     out = arguments.out
     match [name.lower() for name in _split(arguments.names)]:
         case ["run", target, *_] if not arguments.resume:
@@ -228,5 +234,6 @@ def _split(lists: Sequence[str]) -> list[str]:
 
 
 def _conclude(matrix: Matrix, folder: Path) -> int:
-    print_summary(summarise(matrix), folder)
+    with contextlib.suppress(OSError):  # A log with no room must not cost the report.
+        print_summary(summarise(matrix), folder)
     return matrix.verdict.exit_code

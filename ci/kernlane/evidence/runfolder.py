@@ -11,6 +11,7 @@ from kernlane.contract import layout
 from kernlane.contract.layout import has_our_name, remove_ours
 from kernlane.evidence.junit import read_junit
 from kernlane.evidence.reconcile import Evidence, ShardReport
+from kernlane.evidence.unfinished import Unfinished
 from kernlane.model.manifest import Manifest, Unplanned
 from kernlane.model.plan import Plan
 from kernlane.model.results import Result, State, worst_by_id
@@ -37,8 +38,8 @@ class ShardFolder:
         return self.path / layout.JUNIT
 
     @property
-    def unfinished(self) -> Path:
-        return self.path / layout.UNFINISHED
+    def unfinished(self) -> Unfinished:
+        return Unfinished(self.path / layout.UNFINISHED)
 
     def journal(self) -> Journal:
         return Journal(self.path / layout.JOURNAL)
@@ -95,7 +96,11 @@ class ShardFolder:
             if result is not journalled.get(result.id)
             and (result.state is not State.MISSING or result.id not in journalled)
         ]
-        results = worst_by_id([*journalled.values(), *current]).values()
+        latest = worst_by_id([*journalled.values(), *current])
+        for result in self.unfinished.unread_results(manifest):
+            if result.id in latest and latest[result.id].state is State.MISSING:
+                latest[result.id] = replace(result, log=locate(result.log))
+        results = latest.values()
         if self.unfinished.exists() and all(result.state is not State.MISSING for result in results):
             problems.append(f"{self.path.name} was stopped before pytest had exited; finish it with --resume")
         return ShardReport(manifest, plan, tuple(self._with_repro(results)), tuple(problems))

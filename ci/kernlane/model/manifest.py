@@ -54,3 +54,4 @@ class Unplanned:
     kind: Kind
     problem: str
     shard: int | None  # Without one, the run was of every shard.
+    afresh: bool = False  # It had begun to replace the shards there, so they cannot be resumed.

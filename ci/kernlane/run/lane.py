@@ -3,6 +3,7 @@
 Shards on one lane share its workers, so they pay for one start and wait for one last test.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,6 @@ from pathlib import Path
 
 from kernlane.contract import layout
 from kernlane.contract.allotment import Lane
-from kernlane.contract.layout import remove_ours
 from kernlane.contract.processes import Batch, queues
 from kernlane.model.plan import Case
 from kernlane.model.results import Result, State, file_of
@@ -60,11 +60,11 @@ class LaneRun:
         if todo := self._unreported(self._cases):
             # A process can still crash or hang after its last result, so results alone do not end a shard.
             for marker in self._unfinished:
-                start_log(marker)
+                marker.start(self._first.folder.path, self._first.manifest.run)
             self._run_rounds(todo)
-            if not (self._halt_reason or self._launcher.cancelled.is_set()):
-                for marker in self._unfinished:
-                    remove_ours(marker)
+        if not (self._halt_reason or self._launcher.cancelled.is_set()):
+            for marker in self._unfinished:
+                marker.remove()
         self._explain_missing()
 
     def _run_rounds(self, todo: Sequence[Case]) -> None:
@@ -119,7 +119,11 @@ class LaneRun:
             located = replace(result, log=f"../{self._first.folder.path.name}/{result.log}")
             (record if result.id in asked else self._record_fault)(located)
 
-        attempt = self._launcher.run(self._new_attempt_folder(), cases, self._lane, workers, report)
+        folder = self._new_attempt_folder()
+        with contextlib.ExitStack() as listed:
+            for marker in self._unfinished:
+                listed.enter_context(marker.attempting(folder))
+            attempt = self._launcher.run(folder, cases, self._lane, workers, report)
         self._halt_reason = self._halt_reason or attempt.halt_reason
         self._maxfail = self._maxfail or attempt.maxfail
         self._blocked |= attempt.blocked

@@ -24,8 +24,11 @@ from kernlane.report.progress import Progress
 from kernlane.run.lane import LaneRun
 from kernlane.run.policy import Policy
 from kernlane.run.prepare import Prepared, find_measurements, prepare
+from kernlane.run.resume import has_run_to_resume, take_over
 from kernlane.run.shard_results import Ledger
 from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.full_disk import write_record_over
+from kernlane.util.scratch import clear_abandoned
 from kernlane.util.stamped_files import DamagedFileError, is_ours, locked, write_record
 
 _KILLED = "the run was killed, or is still going; `kernlane matrix` on this folder shows how far it got"
@@ -36,9 +39,11 @@ def run(request: Request, cancelled: threading.Event) -> Matrix:
     folder = RunFolder(request.out, request.options.shard)
     policy = Policy(request.project.settings, request.target, datetime.date.today())
     with locked(folder.path, shared=bool(folder.only)), locked(folder.setup), contextlib.ExitStack() as held:
+        clear_abandoned()
         measured = find_measurements(request)
         # A resume that is refused leaves the run that it was to continue as it is.
-        resuming = request.options.resume and bool(folder.existing_shards())
+        resuming = request.options.resume and has_run_to_resume(folder)
+        request = replace(request, options=replace(request.options, resume=resuming))
         if not resuming:
             _report_unplanned(request, folder, _KILLED)
         try:
@@ -47,13 +52,16 @@ def run(request: Request, cancelled: threading.Event) -> Matrix:
             return _report_unplanned(request, folder, str(error))
         except UsageError as error:
             if not resuming:
-                _report_unplanned(request, folder, str(error))
+                _report_unplanned(request, folder, str(error), refused=True)
             raise
         if resuming:
             _report_unplanned(request, folder, _KILLED)
-        _run_shards(request, prepared, folder, policy)
-        matrix = reconcile(read_evidence(prepared.shards, folder.path), one_shard=bool(folder.only))
-        write_report(matrix, folder.path)
+        try:
+            _run_shards(request, prepared, folder, policy)
+            matrix = reconcile(read_evidence(prepared.shards, folder.path), one_shard=bool(folder.only))
+            write_report(matrix, folder.path)
+        except OSError as error:  # What is stored by now is this run's, and can be resumed.
+            return Matrix((), (f"{error}; check that --out can be written and has room, then --resume",))
         return matrix
 
 
@@ -62,15 +70,27 @@ def hide_older_run(out: Path, shard: int | None, problem: str) -> None:
     folder = RunFolder(out, shard)
     if not (shards := folder.existing_shards()):
         return
-    with contextlib.suppress(DamagedFileError), locked(out, shared=bool(shard)), locked(folder.setup):
+    # Nobody holds a folder that is not there, and a full disk has no room for it.
+    setup = locked(folder.setup) if folder.setup.exists() else contextlib.nullcontext()
+    with contextlib.suppress(DamagedFileError, OSError), locked(out, shared=bool(shard)), setup:
         manifest, _ = shards[0].read_manifest()
-        write_record(folder.unplanned, Unplanned(manifest.column, manifest.kind, problem, shard))
+        unplanned = Unplanned(manifest.column, manifest.kind, problem, shard, not has_run_to_resume(folder))
+        try:
+            write_record(folder.unplanned, unplanned)
+        except OSError:
+            # A resume writes this file again from the journal.
+            write_record_over(shards[0].junit, folder.unplanned, unplanned)
 
 
 def hide_older_report(out: Path, problem: str) -> None:
     if is_ours(out / layout.MATRIX_JSON):
         with locked(out):
-            write_report(Matrix((), (problem,)), out)
+            try:
+                write_report(Matrix((), (problem,)), out)
+            except OSError:
+                for name in (layout.MATRIX_JSON, layout.MATRIX_MARKDOWN, layout.MATRIX_HTML, layout.JUNIT):
+                    if is_ours(out / name):
+                        (out / name).unlink()
 
 
 @contextlib.contextmanager
@@ -91,8 +111,9 @@ def cancel_on_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _report_unplanned(request: Request, folder: RunFolder, problem: str) -> Matrix:
-    unplanned = Unplanned(request.column, request.kind, problem, folder.only)
+def _report_unplanned(request: Request, folder: RunFolder, problem: str, *, refused: bool = False) -> Matrix:
+    afresh = not (refused or request.options.resume)
+    unplanned = Unplanned(request.column, request.kind, problem, folder.only, afresh)
     write_record(folder.unplanned, unplanned)
     matrix = reconcile(Evidence(unplanned=(unplanned,)))
     write_report(matrix, folder.path)
@@ -102,7 +123,7 @@ def _report_unplanned(request: Request, folder: RunFolder, problem: str) -> Matr
 def _run_shards(request: Request, prepared: Prepared, folder: RunFolder, policy: Policy) -> None:
     progress, options = Progress(request.column), request.options
     ledgers = [Ledger(*shard, prepared.plan, progress.advance) for shard in prepared.shards.items()]
-    _reopen_unfinished(ledgers)
+    take_over(ledgers, policy)
     for ledger in ledgers:
         ledger.save()
     folder.mark_planned()
@@ -127,14 +148,6 @@ def _run_lanes(runs: list[LaneRun], ledgers: list[Ledger], cancelled: threading.
         except BaseException:
             cancelled.set()
             raise
-
-
-def _reopen_unfinished(ledgers: list[Ledger]) -> None:
-    """If only the exit of pytest is missing, any test may be what kept it from exiting."""
-    if all(result.state is not State.MISSING for ledger in ledgers for result in ledger.results.values()):
-        for ledger in ledgers:
-            if ledger.folder.unfinished.exists():
-                ledger.reopen()
 
 
 def _save_until_done(futures: list[Future[None]], ledgers: list[Ledger]) -> None:

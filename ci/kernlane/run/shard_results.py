@@ -8,6 +8,7 @@ from kernlane.evidence.runfolder import ShardFolder
 from kernlane.model.manifest import Manifest
 from kernlane.model.plan import Plan
 from kernlane.model.results import Result, State
+from kernlane.run.policy import Policy
 from kernlane.util.typed_data import plain
 
 
@@ -24,7 +25,7 @@ class Ledger:
     ) -> None:
         self.folder = folder
         self.cases = plan.shards[manifest.shard - 1]
-        self._manifest = manifest
+        self.manifest = manifest
         self._announce = announce
         self._lock = threading.Lock()
         unreported = {
@@ -41,6 +42,12 @@ class Ledger:
             self._unsaved = True
             self._announce(result)
 
+    def recover(self, policy: Policy) -> None:
+        """Record the results that had finished, unread, when the host was killed."""
+        for result in self.folder.unfinished.unread_results(self.manifest):
+            if result.id in self.results and self.results[result.id].state is State.MISSING:
+                self.record(policy.judge(result))
+
     def reopen(self) -> None:
         """Forget the good results, so that their tests run again."""
         for case in self.cases:
@@ -52,5 +59,5 @@ class Ledger:
             unsaved, self._unsaved = self._unsaved, False
             results = list(self.results.values())
         if unsaved:
-            suite = f"{self._manifest.column} {self.folder.path.name}"
-            write_junit(self.folder.junit, {suite: results}, self._manifest.run)
+            suite = f"{self.manifest.column} {self.folder.path.name}"
+            write_junit(self.folder.junit, {suite: results}, self.manifest.run)
