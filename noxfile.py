@@ -40,13 +40,6 @@ def zizmor(session: nox.Session) -> None:
     session.run(program, "--offline", "--strict-collection", "--pedantic", ".github", *session.posargs)
 
 
-@nox.session(venv_backend="venv", reuse_venv=True)
-def lock(session: nox.Session) -> None:
-    """Refresh the locks in docker/locks, of all stacks or of those named."""
-    session.install("uv")
-    SHARED.run(session, "python", "kernlane.engines.containers.relock", *session.posargs)
-
-
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time the kernels beside their peers, on this machine's GPU and torch."""

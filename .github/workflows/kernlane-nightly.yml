@@ -6,9 +6,15 @@ on:
   workflow_dispatch:
     inputs:
       targets:
-        description: Any of cpu, compile, gpu, a card such as h100, compile-CARD and bench-CARD
+        description: What to run, as for `kernlane fleet`, such as all, gpu or h100
         type: string
-        default: cpu compile gpu
+        default: all
+      variants:
+        description: The variants to run, in place of those that the fleet lists
+        type: string
+      stage:
+        description: Leave out files that are registered only for other stages
+        type: string
 
 permissions:
   contents: read
@@ -24,4 +30,8 @@ jobs:
     # actionlint does not know the `$/` form that zizmor prefers.
     uses: ./.github/workflows/kernlane.yml # zizmor: ignore[self-repository]
     with:
-      targets: ${{ inputs.targets || vars.KERNLANE_NIGHTLY || 'cpu compile gpu' }}
+      targets: ${{ inputs.targets || vars.KERNLANE_NIGHTLY || 'all' }}
+      variants: ${{ inputs.variants || github.event_name == 'schedule' && vars.KERNLANE_NIGHTLY_VARIANTS || '' }}
+      stage: ${{ inputs.stage || github.event_name == 'schedule' && vars.KERNLANE_NIGHTLY_STAGE || '' }}
+    secrets:
+      KERNLANE_SECRETS: ${{ secrets.KERNLANE_SECRETS }}

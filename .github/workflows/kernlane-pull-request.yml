@@ -18,4 +18,10 @@ jobs:
     uses: ./.github/workflows/kernlane.yml # zizmor: ignore[self-repository]
     with:
       # The label asks for the GPU jobs. They still wait for the environment's reviewers, at each push.
-      targets: cpu compile ${{ contains(github.event.pull_request.labels.*.name, 'gpu') && 'gpu' || '' }}
+      targets: >-
+        ${{ vars.KERNLANE_PULL_REQUEST || 'hosted' }}
+        ${{ contains(github.event.pull_request.labels.*.name, 'gpu') && 'gpu' || '' }}
+      variants: ${{ vars.KERNLANE_PULL_REQUEST_VARIANTS }}
+      stage: ${{ vars.KERNLANE_PULL_REQUEST_STAGE }}
+    secrets:
+      KERNLANE_SECRETS: ${{ secrets.KERNLANE_SECRETS }}

@@ -1,4 +1,4 @@
-# Plan, run the shards, and report. The nightly and pull request workflows call this one.
+# Plan, run the shards, and report. The nightly, pull request and merge workflows call this one.
 name: kernlane
 
 on:
@@ -8,6 +8,18 @@ on:
         description: What to run, as for `kernlane fleet`
         type: string
         required: true
+      variants:
+        description: The variants to run, in place of those that the fleet lists
+        type: string
+        default: ""
+      stage:
+        description: Leave out files that are registered only for other stages
+        type: string
+        default: ""
+    secrets:
+      KERNLANE_SECRETS:
+        description: Lines of NAME=VALUE, for the variables that pass_env names
+        required: false
 
 permissions:
   contents: read
@@ -42,8 +54,11 @@ jobs:
         id: fleet
         env:
           TARGETS: ${{ inputs.targets }}
+          VARIANTS: ${{ inputs.variants }}
+          STAGE: ${{ inputs.stage }}
         run: >-
-          ./noxw -s fleet -- "$TARGETS" --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/plan" --github
+          ./noxw -s fleet -- "$TARGETS" --variant="$VARIANTS" --stage="$STAGE"
+          --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/plan" --github
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: plan
@@ -64,7 +79,10 @@ jobs:
     # runner.temp is emptied for each job and lies outside the source. So no older result is uploaded,
     # and no download counts as a change to the source.
     steps: &run-one-job
-      - *checkout
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+          submodules: recursive
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: plan
@@ -75,9 +93,13 @@ jobs:
           SESSION: ${{ matrix.session }}
           SHARD: ${{ matrix.shard }}
           SHARDS: ${{ matrix.shards }}
+          ENGINE: ${{ matrix.engine }}
+          STAGE: ${{ matrix.stage }}
+          KERNLANE_SECRETS: ${{ secrets.KERNLANE_SECRETS }}
         # With `exec`, a cancel's signal reaches nox, and not only the shell.
         run: >-
           exec ./noxw -s "$SESSION" -- --out "$RUNNER_TEMP/runs/$NAME"
+          ${ENGINE:+--engine="$ENGINE"} ${STAGE:+--stage="$STAGE"}
           ${SHARD:+--shard "$SHARD" --shards "$SHARDS" --durations "$RUNNER_TEMP/plan/durations.json"}
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -92,7 +114,7 @@ jobs:
     if: needs.plan.outputs.gpu != '[]'
     # Give the environment `gpu` required reviewers. Without them, it lets every job through.
     environment: >-
-      ${{ (github.event_name == 'schedule' || github.event_name == 'workflow_dispatch')
+      ${{ contains(fromJSON('["schedule", "workflow_dispatch", "push", "merge_group"]'), github.event_name)
       && 'gpu-nightly' || 'gpu' }}
     runs-on: ${{ matrix.labels }}
     timeout-minutes: 180
@@ -117,8 +139,17 @@ jobs:
           pattern: run-*
           path: results/github/runs
           merge-multiple: true # Or one artifact would be laid out differently from several.
+      # "Re-run all jobs" deletes every artifact, so the cache keeps the attempts that were not green.
+      - id: attempts
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/attempts
+          key: kernlane-attempts-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: kernlane-attempts-${{ github.run_id }}-
       - name: Join the runs
+        id: join
         env:
+          KERNLANE_ATTEMPTS: ${{ runner.temp }}/attempts
           EXPECT: ${{ needs.plan.outputs.expect }}
           KERNLANE_NEEDS: ${{ toJSON(needs) }}
         run: >-
@@ -127,8 +158,24 @@ jobs:
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: report-${{ github.run_attempt }} # A re-run must not erase the failure before it.
+          name: report-${{ github.run_attempt }}
           path: results/github
+      - if: always() && steps.attempts.outputs.cache-matched-key != ''
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: earlier-attempts
+          path: ${{ runner.temp }}/attempts
+          overwrite: true
+      - name: Keep this attempt's report
+        if: always() && steps.join.outcome != 'success'
+        run: >-
+          mkdir -p "$RUNNER_TEMP/attempts"
+          && cp -R results/github "$RUNNER_TEMP/attempts/report-$GITHUB_RUN_ATTEMPT"
+      - if: always() && steps.join.outcome != 'success'
+        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/attempts
+          key: kernlane-attempts-${{ github.run_id }}-${{ github.run_attempt }}
       # A restore that fails is only a warning. Saving after one would replace the history with one night.
       - if: >-
           always() && github.event_name == 'schedule'

@@ -1,7 +1,9 @@
 """The nox sessions that every project gets. This imports none of kernlane's dependencies."""
 
 import contextlib
+import hashlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,9 +14,13 @@ from pathlib import Path
 
 import nox
 
+from kernlane.config.columns import column_name
 from kernlane.config.settings import Project, load_project
+from kernlane.config.targets import Target
+from kernlane.engines.containers.lockfile import own_lock_path, shipped_lock_path
 from kernlane.util.errors import UsageError
 from kernlane.util.installation import IMPORT_ROOT, dependencies
+from kernlane.util.noxfiles import defines_session
 from kernlane.util.typed_data import read_toml
 
 __all__ = ["add_sessions"]
@@ -49,10 +55,13 @@ class Environments:
     def cpu_stack(self, session: nox.Session) -> str:
         """The Python of the environment with the `cpu` stack and the project's packages."""
         project, venv = self.project, self.cpu_venv
-        pins = project.table.stack(project.table.find("cpu").stack).pins
+        stack = project.stack_of("cpu")
+        pins = project.table.stack(stack).pins
         # By version and not by hash, so that pip takes a CPU build of torch where it can find one.
         packages = [*(f"{name}=={pin}" for name, pin in pins.items()), *dependencies()]
         packages.append("numpy")  # Triton's interpreter imports it without declaring it.
+        if "torch" in pins and "triton" not in pins:
+            packages.append("triton")  # A CPU build of torch does not bring it.
         if self.dependency_group:
             pyproject = read_toml(project.root / "pyproject.toml")
             packages += nox.project.dependency_groups(pyproject, self.dependency_group)
@@ -62,6 +71,11 @@ class Environments:
         python = venv / "bin" / "python"
         if not python.exists() or not (venv / "bin" / "pip").exists():
             session.run(sys.executable, "-m", "venv", "--clear", str(venv))
+        if constraints := _locked_constraints(project, stack):
+            (file := venv / f"locked-{hashlib.sha256(constraints).hexdigest()[:16]}.txt").write_bytes(
+                constraints
+            )
+            packages += ["--constraint", str(file)]
         _install_once(session, str(python), venv, packages, extras)
         return str(python)
 
@@ -82,9 +96,11 @@ class Environments:
 def add_sessions(
     root: Path, *, source_roots: Sequence[Path] = (), dependency_group: str | None = None
 ) -> Environments:
-    """Add `cpu`, `gpu-TARGET`, `compile-TARGET`, `fleet`, `matrix` and `repro` for the project in `root`.
+    """Add `cpu`, `gpu-TARGET`, `compile-TARGET`, `fleet`, `matrix`, `repro` and `lock` for `root`.
 
     The `cpu` stack's environment also gets the packages of `dependency_group`, from pyproject.toml.
+    Each variant adds sessions such as `gpu-h100-VARIANT`, for `cpu` and the fleet's cards. If the noxfile
+    has a `lock` of its own, this one is `kernlane-lock`.
     """
     try:
         environments = Environments(load_project(root), source_roots, dependency_group)
@@ -105,12 +121,48 @@ def add_sessions(
     _add("fleet", "List the jobs of a workflow run.", local, "fleet")
     _add("matrix", "Join runs into one matrix: by default, all those under results/.", matrix)
     _add("repro", "Run one test of a run again: `-- RUN_DIR TEST_ID`.", repro)
-    for name, target in environments.project.table.targets.items():
-        if target.has_card:
-            _add(f"gpu-{name}", f"Run the tests on this machine's {name}.", local, "run", name)
-        if target.gpu:
-            _add(f"compile-{name}", f"Compile every kernel for {name}, with no GPU.", cpu, "compile", name)
+    is_taken = "lock" in nox.registry.get() or defines_session(root, "lock")
+    _add(
+        "kernlane-lock" if is_taken else "lock", "Pin the images' packages: `-- [STACK ...]`.", local, "lock"
+    )
+    project = environments.project
+    for target in project.table.targets.values():
+        _add_for_card(environments, target, None)
+    for name, variant in project.settings.variants.items():
+        if not variant.sanitize:
+            # A variant with other packages runs in an image, and needs no torch outside it.
+            where = local if variant.stack or variant.requirements else cpu
+            _add(
+                f"cpu-{name}",
+                f"Run the variant {name} in the interpreter.",
+                where,
+                "run",
+                "cpu",
+                "--variant",
+                name,
+            )
+        for target in dict.fromkeys(map(project.table.find, project.settings.fleet)):
+            _add_for_card(environments, target, name)
     return environments
+
+
+def _add_for_card(environments: Environments, target: Target, variant: str | None) -> None:
+    card, column = target.name, column_name(target.name, variant=variant)
+    words, how = ([card, "--variant", variant], f", as {variant}") if variant else ([card], "")
+    if target.has_card:
+        description = f"Run the tests on this machine's {card}{how}."
+        _add(f"gpu-{column}", description, environments.with_local_torch, "run", *words)
+    if target.gpu and not (variant and environments.project.settings.variants[variant].sanitize):
+        description = f"Compile every kernel for {card}{how}, with no GPU."
+        _add(f"compile-{column}", description, environments.in_cpu_stack, "compile", *words)
+
+
+def _locked_constraints(project: Project, stack: str) -> bytes:
+    """The versions in the project's own lock, without the hashes."""
+    path = own_lock_path(project, stack)
+    if path == shipped_lock_path(stack) or not path.is_file():
+        return b""
+    return b"\n".join(re.findall(rb"^[\w.-]+==[^\\\s]+(?: ;[^\\\r\n]*)?", path.read_bytes(), re.MULTILINE))
 
 
 def python_with_torch() -> str:

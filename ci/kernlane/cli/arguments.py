@@ -29,6 +29,7 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         "init": _init(),
         "targets": _targets(),
         "doctor": _doctor(),
+        "lock": _lock(),
         "build": _build(),
         "run": _run(),
         "compile": _compile(),
@@ -102,6 +103,15 @@ def _doctor() -> _Parser:
     parser = _Parser("kernlane doctor", "Check this machine for a target, and change nothing.")
     parser.add_argument("target", metavar="TARGET", help="a name from `kernlane targets`")
     _add_environment(parser, with_base=False)
+    return parser
+
+
+def _lock() -> _Parser:
+    parser = _Parser("kernlane lock", "Pin the stacks' packages and the project's requirements by hash.")
+    add = parser.add_argument
+    add("stacks", metavar="STACK", nargs="*", default=[], help="default: all that the settings use")
+    add("--upgrade", action="store_true", help="take the newest versions, and not those locked before")
+    add("--no-digest", action="store_true", help="do not ask a registry for the base image's digest")
     return parser
 
 
@@ -193,8 +203,10 @@ def _fleet() -> _Parser:
         metavar="TARGET",
         nargs="*",
         default=[],
-        help="cpu, compile, gpu, a card, compile-CARD or bench-CARD (default: the first three)",
+        help="all (the default), hosted, cpu, compile, gpu, CARD[-VARIANT], compile-CARD or bench-CARD",
     )
+    _add_variants(parser)
+    add("--stage", metavar="NAME", help="the stage of every job whose variant has none")
     add("--history", metavar="DIR", type=Path, help="take the durations from the runs here")
     add("--out", metavar="DIR", type=Path, help="gets durations.json, for every shard to plan by")
     add("--github", action="store_true", help="also set the step's outputs")
@@ -207,11 +219,23 @@ def _slurm() -> _Parser:
     )
     add = parser.add_argument
     add("targets", metavar="TARGET", nargs="*", default=[], help="default: the fleet in the settings")
+    _add_variants(parser)
     add("--shards", metavar="N", type=_whole(1, 10_000), help="for each target (default: the settings')")
     _add_history(parser)
     add("--wait", action="store_true", help="wait for the matrix, and exit with its verdict")
     add("--out", metavar="DIR", type=Path, default=RESULTS, help="on a shared disk (default: results)")
     return parser
+
+
+def _add_variants(parser: _Parser) -> None:
+    parser.add_argument(
+        "--variant",
+        dest="variants",
+        metavar="NAME,...",
+        action="append",
+        default=[],
+        help="run these, in place of the fleet's variants; `default` is the run with none",
+    )
 
 
 def _add_history(parser: _Parser) -> None:

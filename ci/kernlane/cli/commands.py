@@ -17,6 +17,7 @@ from kernlane.contract import layout
 from kernlane.engines.choose import require_runtime
 from kernlane.engines.containers.image_inputs import read_recipe
 from kernlane.engines.containers.images import Supply
+from kernlane.engines.containers.relock import write_locks
 from kernlane.history import write_durations
 from kernlane.model.hardware import dotted
 from kernlane.model.matrix import Matrix, Verdict
@@ -33,6 +34,7 @@ from kernlane.schedulers.fleet import postings
 from kernlane.schedulers.github.jobs import EVERYTHING, list_jobs, outputs
 from kernlane.schedulers.github.publish import publish
 from kernlane.schedulers.github.runner import guarded_log, set_outputs
+from kernlane.schedulers.github.secrets import receive_secrets
 from kernlane.schedulers.slurm import Submission
 from kernlane.util.errors import CannotRunError, KernlaneError, UsageError
 from kernlane.util.stamped_files import check_out_folder
@@ -53,6 +55,7 @@ def _dispatch(words: Sequence[str]) -> int:
         "init": _init,
         "targets": _targets,
         "doctor": _doctor,
+        "lock": _lock,
         "build": _build,
         "run": _run,
         "compile": _compile,
@@ -64,6 +67,7 @@ def _dispatch(words: Sequence[str]) -> int:
     }
     try:
         arguments = parse_arguments(words)
+        receive_secrets()
         return commands[vars(arguments).pop("command")](arguments)
     except KernlaneError as error:
         if isinstance(error, UsageError):
@@ -147,6 +151,18 @@ def _doctor(arguments: Namespace) -> int:
     return Verdict.INCOMPLETE.exit_code if any(finding.level is Level.PROBLEM for finding in findings) else 0
 
 
+def _lock(arguments: Namespace) -> int:
+    project, names = load_project(Path.cwd()), _split(arguments.stacks)
+    try:
+        for path in write_locks(
+            project, names, upgrade=arguments.upgrade, ask_digest=not arguments.no_digest
+        ):
+            print(one_line(f"wrote {path}"))
+    except OSError as error:
+        raise UsageError(f"{error}; fix that, and run `kernlane lock` again") from None
+    return 0
+
+
 def _build(arguments: Namespace) -> int:
     if arguments.engine == "host":
         raise UsageError("the host engine has no image; choose another --engine")
@@ -194,7 +210,8 @@ def _matrix(arguments: Namespace) -> int:
 
 
 def _fleet(arguments: Namespace) -> int:
-    jobs = list_jobs(load_project(Path.cwd()), _split(arguments.targets) or EVERYTHING)
+    words = _split(arguments.targets) or EVERYTHING
+    jobs = list_jobs(load_project(Path.cwd()), words, _split(arguments.variants), arguments.stage)
     if arguments.out:
         check_out_folder(arguments.out)
         write_durations(arguments.history, arguments.out / layout.DURATIONS)
@@ -208,7 +225,7 @@ def _fleet(arguments: Namespace) -> int:
 
 
 def _slurm(arguments: Namespace) -> int:
-    chosen = postings(load_project(Path.cwd()), _split(arguments.targets))
+    chosen = postings(load_project(Path.cwd()), _split(arguments.targets), _split(arguments.variants))
     chosen = [replace(posting, shards=arguments.shards or posting.shards) for posting in chosen]
     submission = Submission(arguments.out, arguments.history, arguments.passed_on, parse_run)
     return submission.submit(chosen, wait=arguments.wait)

@@ -45,6 +45,7 @@ class Pool:
     runs_on: tuple[str, ...] = ()
     sbatch: tuple[str, ...] = ()
     variants: tuple[str, ...] = ()  # Besides the run that has none.
+    engine: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("shards", "gpus"):

@@ -87,13 +87,24 @@ def load_table(targets: Rows | None = None, stacks: Rows | None = None, where: s
     """The built-in table, with a project's rows laid over it key by key."""
     built_in = read_toml(docker_folder() / "targets.toml")
     named = {name: row | {"name": name} for name, row in _overlay(built_in["targets"], targets or {}).items()}
-    rows = {"targets": named, "stacks": _overlay(built_in["stacks"], stacks or {})}
+    rows = {"targets": named, "stacks": _overlay_stacks(built_in["stacks"], stacks or {})}
     table = parse(TargetTable, rows, where, strict=True)
     for target in table.targets.values():
         if target.stack not in table.stacks:
             fix = suggest(target.stack, table.stacks)
             raise UsageError(f"{where}.targets.{target.name} names the unknown stack {target.stack!r}; {fix}")
     return table
+
+
+def _overlay_stacks(base: Rows, changes: Rows) -> Rows:
+    """Each torch requires a Triton of its own, so a built-in pin does not outlive its torch."""
+    stacks = _overlay(base, changes)
+    for name, row in changes.items():
+        if "triton" not in row and stacks[name.lower()].get("torch") != base.get(name.lower(), {}).get(
+            "torch"
+        ):
+            stacks[name.lower()].pop("triton", None)
+    return stacks
 
 
 def _overlay(base: Rows, changes: Rows) -> Rows:

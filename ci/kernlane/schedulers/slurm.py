@@ -34,7 +34,7 @@ class Submission:
     """One call of `kernlane slurm`, which owns its output folder until the merge has run.
 
     `submit` checks every target's request, replaces the folder's old results with markers that say
-    "never started", and queues a job array for each target and one merge after them all. The object
+    "never started", and queues a job array for each column and one merge after them all. The object
     keeps no state of the jobs: it finds them in Slurm's queue, by the tag that ends their names.
 
     Each task gets `run_arguments`, and `parse_run` reads them as `kernlane run` will.
@@ -58,7 +58,9 @@ class Submission:
 
     def submit(self, postings: Sequence[Posting], *, wait: bool) -> int:
         """The exit code: with `wait` the verdict's, and otherwise 0 if Slurm took every job."""
-        requests = {posting: self._request(posting) for posting in postings}
+        # A `--variant` among the run's arguments gives all of a target's postings one column.
+        columns = {(request := self._request(posting)).column: (posting, request) for posting in postings}
+        requests = dict(columns.values())
         with locked(self._logs):
             self._check_folder_is_free()
             write_report(Matrix((), ("the run was submitted to Slurm, and has not been merged",)), self._out)
@@ -70,7 +72,7 @@ class Submission:
         if wait:
             self._wait_for(merge)
             return self._outcome(merge)
-        return 0 if len(arrays) == len(postings) else Verdict.INCOMPLETE.exit_code
+        return 0 if len(arrays) == len(requests) else Verdict.INCOMPLETE.exit_code
 
     def _check(self) -> None:
         check_out_folder(self._out)
@@ -84,7 +86,7 @@ class Submission:
 
     def _request(self, posting: Posting) -> Request:
         """A mistake in the arguments shows now, and not after a night in the queue."""
-        return make_request(self._parse_run([posting.target.name, *self._run_arguments]))
+        return make_request(self._parse_run([*_words_for(posting), *self._run_arguments]))
 
     def _check_folder_is_free(self) -> None:
         """An earlier submission's task could stand in for one of ours that is lost."""
@@ -105,7 +107,7 @@ class Submission:
         if posting.target.has_card and not any(map(_GPU_OPTION.match, pool.sbatch)):
             options.append(f"--gres=gpu:{pool.gpus}")
         files = [f"--durations={self._logs / layout.DURATIONS}", f"--out={self._out / column}"]
-        start = shlex.join([*_KERNLANE, "run", posting.target.name, f"--shards={shards}", *files])
+        start = shlex.join([*_KERNLANE, "run", *_words_for(posting), f"--shards={shards}", *files])
         # A requeued task that began afresh would forget the failures it had seen.
         task = '--shard="$SLURM_ARRAY_TASK_ID" ${SLURM_RESTART_COUNT:+--resume}'
         try:
@@ -172,6 +174,12 @@ class Submission:
             return read_verdict(self._out / layout.MATRIX_JSON).exit_code
         except (FileNotFoundError, DamagedFileError):
             raise CannotRunError(f"the merge did not run; see `kernlane matrix {self._out}`") from None
+
+
+def _words_for(posting: Posting) -> list[str]:
+    """These come before the user's arguments for `run`, which therefore win."""
+    options = {"variant": posting.variant, "engine": posting.engine}
+    return [posting.target.name, *(f"--{name}={value}" for name, value in options.items() if value)]
 
 
 def _sbatch(options: Sequence[str], command: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -84,6 +85,19 @@ def test_a_red_shard_is_merged_beside_a_target_that_slurm_refuses(sandbox, slurm
     assert outcome.code == 1
     assert outcome.matrix["columns"]["cpu"]["counts"] == {"failed": 1}
     assert "b200: shard 1 was not submitted: Slurm refused the job" in outcome.problems
+
+
+def test_variants_get_arrays_of_their_own_and_a_card_never_falls_back_to_the_host(sandbox, slurm):
+    sandbox.configure(
+        "variants.b.pytest_args = ['-k', 'test_b']\nfleet = { cpu.variants = ['b'], h100 = {} }"
+    )
+    sandbox.write({"test_x.py": "def test_a(): pass\ndef test_b(): pass", "bin/.keep": ""})
+    for engine in ("docker", "podman", "apptainer"):
+        (sandbox.root / "bin" / engine).symlink_to(shutil.which("false"))
+    sandbox.env["PATH"] = f"{sandbox.root / 'bin'}{os.pathsep}{sandbox.env['PATH']}"
+    outcome = sandbox.kernlane("slurm", "--wait", "--", "--workers", "1")
+    counts = {name: column["counts"] for name, column in outcome.matrix["columns"].items()}
+    assert (outcome.code, counts) == (3, {"cpu": {"passed": 2}, "cpu-b": {"passed": 1}, "h100": {}})
 
 
 def test_a_cancelled_merge_is_no_green_and_its_array_still_holds_the_folder(sandbox, slurm):

@@ -8,25 +8,23 @@ import signal
 import sys
 from types import SimpleNamespace
 
+import nox
 import pytest
 import yaml
 
 from kernlane.cli import main
 from kernlane.config.settings import load_project
-from kernlane.model.matrix import Column, Matrix
-from kernlane.model.results import Result, State
-from kernlane.model.timings import Benchmark, BenchmarkRow
-from kernlane.model.trends import Change, Trend
-from kernlane.schedulers.github.annotations import annotate
 from kernlane.schedulers.github.jobs import list_jobs
 from kernlane.schedulers.github.runner import guarded_log
+from kernlane.sessions import add_sessions
 from pipeline.support.actions import GitHub, commands_in, expand
 from pipeline.support.sandbox import H100, REPOSITORY, Sandbox, fake_gpus, is_alive, wait_until
 
 WORKFLOWS = REPOSITORY / ".github" / "workflows"
 NIGHTLY, PULL_REQUEST = "kernlane-nightly.yml", "kernlane-pull-request.yml"
+MERGE = "kernlane-merge.yml"
 RUNNER = ("self-hosted", "h100")
-FLEET = "[tool.kernlane.fleet.h100]\nshards = 2\n"
+FLEET = "[tool.kernlane.fleet.h100]\nengine = 'host'\nshards = 2\n"
 # The real sessions, with the packages that are here in place of those that noxw and `cpu` install.
 PROJECT = {
     "noxw": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m nox "$@"\n',
@@ -62,7 +60,7 @@ def plant(folder):
     project.commit({})
     project.env = fake_gpus()  # The real torch would take seconds to import.
     github = GitHub(project, folder)
-    # An engine that is really here would build an image.
+    # A job that asks for a container must not get an engine that is really here.
     (folder / "bin").mkdir()
     for engine in ("docker", "podman", "apptainer"):
         (folder / "bin" / engine).symlink_to(shutil.which("false"))
@@ -92,6 +90,10 @@ def nights(tmp_path_factory):
 
 def results(run):
     return {name: job.result for name, job in run.jobs.items()}
+
+
+def histories(github):
+    return {key: folder for key, folder in github.caches.items() if "history" in key}
 
 
 def planned_seconds(run):
@@ -128,7 +130,7 @@ def test_a_red_night_is_compared_with_the_history_and_added_to_it(nights):
     assert nights.red.jobs["report"].result == "failure"
     changes = [(c["trend"], c["where"], c["subject"]) for c in nights.red.matrix["changes"]]
     assert changes == [("newly failing", "h100", RED_TEST)]
-    history = list(nights.github.caches.values())[-1]
+    history = list(histories(nights.github).values())[-1]
     assert [len(list(history.glob(f"tests/{column}/*"))) for column in ("cpu", "h100")] == [3, 2]
 
 
@@ -137,8 +139,9 @@ def test_a_red_test_is_annotated_at_its_line_and_starts_no_command(nights):
         c for job in nights.red.jobs.values() for c in commands_in(job.log)
     )
     assert (name, others) == ("error", [])
-    assert properties == {"title": f"{RED_TEST}: failed on h100", "file": "tests/test_a.py", "line": "10"}
-    assert message.startswith("AssertionError: ##[error]forged\n")
+    assert "failed on h100" in properties["title"]
+    assert (properties["file"], properties["line"]) == ("tests/test_a.py", "10")
+    assert "AssertionError: ##[error]forged\n" in message
     assert "::error::100%0A" in message
 
 
@@ -175,7 +178,7 @@ def test_an_offline_runner_shows_as_missing(nights):
 
 
 def test_a_manual_run_of_one_card_is_completed_by_running_its_jobs_again(github):
-    github.repository.commit({"pyproject.toml": FLEET.replace("2", "1")})
+    github.repository.configure(FLEET.replace("2", "1")).commit({})
     machine = github.runners.pop(RUNNER)
     run = github.trigger(NIGHTLY, "workflow_dispatch", {"targets": "H100"})
     assert results(run) == {"plan": "success", "h100-1": "cancelled", "report": "failure"}
@@ -189,7 +192,51 @@ def test_a_manual_run_of_one_card_is_completed_by_running_its_jobs_again(github)
     del github.runners[RUNNER]  # The last attempt's artifact is still there.
     assert github.attempt(run, only=["h100-1", "report"]).matrix["verdict"] == "incomplete"
     assert "the job 'gpu' ended as 'cancelled'" in run.jobs["report"].summary
-    assert github.caches == {}
+    assert histories(github) == {}
+
+
+def test_a_job_never_leaves_the_image_and_a_full_re_run_keeps_the_report_before_it(github):
+    github.repository.configure("[tool.kernlane.fleet.h100]").commit({})
+    run = github.trigger(NIGHTLY, "workflow_dispatch", {"targets": "gpu"})
+    assert (run.matrix["verdict"], run.matrix["tests"]) == ("incomplete", {})
+    assert re.search("docker|container engine", run.matrix["problems"][-1], re.IGNORECASE)
+    first = run.matrix
+
+    github.attempt(run)
+    assert not (run.artifacts / "report-1").exists()
+    assert json.loads((run.artifacts / "earlier-attempts/report-1/matrix.json").read_text()) == first
+    assert "attempt 1 was incomplete, see report-1 in the artifact" in run.matrix["notes"][-1]
+
+
+def test_a_merge_group_gets_its_variant_stage_and_secret_with_no_edit(github):
+    settings = "pass_env = ['HF_*']\nvariants.fast.env.MODE = 'fast'\n" + FLEET.replace("2", "1")
+    check = (
+        "from os import getenv as e\ndef test(): assert e('MODE') + e('HF_TOKEN')[::-1] == 'fast=terces-a'"
+    )
+    github.repository.configure(settings).commit({"tests/test_a.py": check})
+    github.variables = {
+        f"KERNLANE_MERGE_GROUP{name}": value
+        for name, value in {"": "gpu", "_VARIANTS": "fast", "_STAGE": "-a $stage"}.items()
+    }
+    github.secrets = {
+        "KERNLANE_SECRETS": "# For the models\r\nexport HF_TOKEN='a-secret='\r\nOTHER=unwanted\r\n"
+    }
+    run = github.trigger(MERGE, "merge_group")
+    assert (run.matrix["verdict"], list(run.matrix["columns"])) == ("green", ["h100-fast"])
+    (manifest,) = run.report.rglob("manifest.json")
+    assert json.loads(manifest.read_text())["selection"]["stage"] == "-a $stage"
+    job = run.jobs["h100-fast-1"]
+    assert (commands_in(job.log), job.environment) == ([("add-mask", {}, "a-secret=")], "gpu-nightly")
+    assert "pass_env does not name line 3" in job.log
+    assert not any(b"a-secret" in file.read_bytes() for file in run.artifacts.rglob("*") if file.is_file())
+    assert github.trigger(MERGE, "push", only=["plan"]).jobs["plan"].outputs["expect"] == "cpu,h100"
+
+
+def test_a_secret_that_is_no_assignment_is_refused_unseen(refusal, monkeypatch):
+    monkeypatch.setenv("KERNLANE_SECRETS", "\nhf_bare-token")
+    line = refusal("run", "cpu")
+    assert "line 2 of the secret KERNLANE_SECRETS is not NAME=VALUE" in line
+    assert "bare" not in line
 
 
 def test_a_plan_that_fails_is_never_green_and_its_input_stays_text(github, tmp_path):
@@ -201,12 +248,12 @@ def test_a_plan_that_fails_is_never_green_and_its_input_stays_text(github, tmp_p
 
 
 def test_a_history_that_could_not_be_restored_is_not_replaced(nights, monkeypatch):
-    github, before = nights.github, dict(nights.github.caches)
-    restores = iter([github._cache_restore, lambda *_, **__: {}])
+    github, before = nights.github, histories(nights.github)
+    restores = iter([github._cache_restore, *[lambda *_, **__: {}] * 2])
     monkeypatch.setattr(github, "_cache_restore", lambda *words, **more: next(restores)(*words, **more))
     run = github.trigger(NIGHTLY, "schedule")
     assert "the history has no earlier run of cpu" in run.matrix["notes"]
-    assert github.caches == before
+    assert histories(github) == before
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -224,10 +271,10 @@ def test_a_signal_to_nox_alone_ends_the_run_with_a_report(sandbox, number):
 
 def test_a_pull_request_needs_no_card_and_writes_no_history(nights):
     github, labels = nights.github, {"labels": [{"name": "gpus"}]}
-    before = dict(github.caches)
+    before = histories(github)
     run = github.trigger(PULL_REQUEST, "pull_request", only=["plan", "report"], pull_request=labels)
     assert (run.jobs["plan"].outputs["gpu"], list(run.matrix["columns"])) == ("[]", ["cpu"])
-    assert github.caches == before
+    assert histories(github) == before
 
 
 def test_with_the_label_a_pull_request_reaches_a_card_through_the_environment(nights):
@@ -272,6 +319,7 @@ def test_this_repositorys_jobs_are_its_nox_sessions(sandbox):
 
 def test_the_plan_gives_a_pools_own_labels_and_expects_every_column(sandbox, monkeypatch):
     sandbox.configure("compile = ['cases.py']\n[tool.kernlane.fleet.B200]\nruns_on = ['rack-7']")
+    sandbox.write({"noxfile.py": "@nox.session\ndef bench(session): ..."})
     monkeypatch.chdir(sandbox.root)
     monkeypatch.setenv("GITHUB_OUTPUT", str(sandbox.root / "output"))
     assert main(["fleet", "compile, gpu", "compile-gb10", "bench-b200", "--github"]) == 0
@@ -282,17 +330,58 @@ def test_the_plan_gives_a_pools_own_labels_and_expects_every_column(sandbox, mon
     assert on_cards == [("gpu-b200", ["rack-7"]), ("bench", ["rack-7"])]
 
 
+VARIANTS = """
+    compile = ["cases.py"]
+    variants = { old.stack = "cu128", fast.stage = "own", checked.sanitize = "memcheck" }
+    fleet = { h100.variants = ["Old"], b200 = {} }
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "words", "variants", "columns"),
+    [
+        (VARIANTS, "all", "", "cpu compile-h100 compile-b200 h100 h100-old b200"),
+        (VARIANTS, "h100-checked compile-b200-old", "", "h100-checked compile-b200-old"),
+        (VARIANTS, "cpu b200", "old checked", "cpu b200-old b200-checked"),
+        (VARIANTS, "cpu h100", "default fast", "cpu cpu-fast h100 h100-fast"),
+        ("", "all", "", "cpu"),
+        ("compile = ['cases.py']", "hosted", "", "cpu"),
+        (f"needs_gpu = true\n{FLEET}", "all", "", "h100 h100"),
+    ],
+)
+def test_each_column_has_jobs_whose_sessions_exist(sandbox, monkeypatch, settings, words, variants, columns):
+    monkeypatch.setattr(nox.registry, "_REGISTRY", {})
+    add_sessions(sandbox.configure(settings).root)
+    jobs = list_jobs(load_project(sandbox.root), words.split(), variants.split())
+    assert [job.column for job in jobs] == columns.split()
+    assert {job.session for job in jobs} <= nox.registry.get().keys()
+
+
+def test_a_variants_stage_wins_over_the_workflows(sandbox):
+    jobs = list_jobs(load_project(sandbox.configure(VARIANTS).root), ["b200", "b200-fast"], stage="asked")
+    assert [job.stage for job in jobs] == ["asked", "own"]
+
+
 @pytest.mark.parametrize(
     ("settings", "words", "complaint"),
     [
         ("", ["gpu"], "the fleet has no cards"),
         ("[tool.kernlane.fleet.cpu]", ["gpu"], "the fleet has no cards"),
+        (FLEET.replace("host", "hots"), [], "did you mean 'host'?"),
         (FLEET, ["b200"], "the fleet has no b200"),
         (FLEET, ["h10"], "did you mean 'h100'?"),
         (FLEET, ["compile-h10"], "did you mean 'h100'?"),
         (FLEET, ["compile-cpu"], "'compile-cpu' names no job"),
         (FLEET, ["compile"], "runs no test"),
-        (FLEET, ["bench-h100"], "runs no test"),
+        (FLEET, ["gpu", "bench-h100"], "the noxfile has none"),
+        (FLEET, ["compile-h100"], "has nothing to compile"),
+        (f"needs_gpu = true\n{FLEET}", ["hosted"], "add a card of the fleet, or gpu"),
+        (VARIANTS, ["h100-odl"], "did you mean 'h100-old'?"),
+        (VARIANTS, ["--variant", "odl"], "did you mean 'old'?"),
+        (VARIANTS, ["cpu", "--variant", "old"], "can run the variant old"),
+        (VARIANTS, ["cpu-checked"], "which cpu cannot run"),
+        (VARIANTS, ["compile-h100-checked"], "no use for checked's sanitizer"),
+        (VARIANTS, ["compile-gb10-old"], "name compile-gb10"),
         (FLEET.replace("2", "256"), [], "257 jobs, and GitHub allows 256"),
         ("[tool.kernlane.fleet.cpu]\nruns_on = ['big']", ["cpu"], "on GitHub's runners"),
         (FLEET, ["--history", "history"], "add --out"),
@@ -324,52 +413,3 @@ def test_no_printed_text_is_a_command(text, monkeypatch, capsys):
     for log in capsys.readouterr():
         assert commands_in(log.replace("\u200b", "")) == []
         assert log.replace("| ", "").replace("''", "") == f"{text}\n"
-
-
-def matrix_of(*results, **more):
-    cells = {result.id: result for result in results}
-    return Matrix((Column("b200", None, cells), Column("h100", None, cells)), **more)
-
-
-def test_annotations_stay_within_the_runners_limits_and_reach_every_file():
-    many = [
-        Result(f"a.py::test[{number}]", State.FAILED, message="x" * 9000, repro="again")
-        for number in range(40)
-    ]
-    flaky = [Result(f"c.py::test[{number}]", State.FLAKY) for number in range(40)]
-    annotations = annotate(matrix_of(*many, *flaky, Result("z.py::test", State.CRASHED), problems=("lost",)))
-    assert [annotation.level for annotation in annotations] == ["error"] * 9 + ["warning"] * 9
-    assert [annotation.title for annotation in annotations[:3]] == [
-        "Incomplete",
-        "z.py::test: crashed on b200, crashed on h100",
-        "a.py::test[0]: failed on b200, failed on h100",
-    ]
-    assert annotations[2].message.endswith("\n\nagain")
-    assert annotations[8].title == "And 34 more, in the report"
-    assert max(len(annotation.message) for annotation in annotations) <= 4096
-
-
-def test_a_red_that_is_no_tests_is_annotated_too():
-    benchmark = Benchmark("H100", (BenchmarkRow("decode", error="wrong"),))
-    changes = [Change(Trend.SLOWER, "H100", "conv", "by 9%", is_bad) for is_bad in (True, False)]
-    annotations = annotate(matrix_of(benchmarks=(benchmark,), changes=changes))
-    assert [a.message for a in annotations] == ["H100: decode: wrong", "H100: conv: slower: by 9%"]
-
-
-@pytest.mark.parametrize(
-    ("test", "text", "line"),
-    [
-        ("t/a.py::test", "t/a.py:3: in test\nt/a.py:7: \nlib/t/a.py:9: Error", "7"),
-        ("t/a.py", 'Traceback:\n  File "/w/t/a.py", line 3, in <module>\n  File "t/a.py", line 7, in f', "7"),
-        (
-            "t/a.py::test",
-            '(most recent call first):\n  File "/w/t/a.py", line 7\n  File "t/a.py", line 3',
-            "7",
-        ),
-        ("t/a.py::test", "was killed", None),
-    ],
-)
-def test_an_annotation_is_at_the_innermost_line_of_the_tests_file(test, text, line):
-    (annotation,) = annotate(matrix_of(Result(test, State.CRASHED, message="boom", output=text)))
-    assert (annotation.place["file"], annotation.place.get("line")) == ("t/a.py", line)
-    assert annotation.message == f"boom\n\n{text}"

@@ -27,10 +27,11 @@ _JOB_KEYS = {
     "outputs",
     "steps",
 }
-_TOKEN = re.compile(r"'[^']*'|&&|\|\||[A-Za-z][\w.*-]*")
+_TOKEN = re.compile(r"'[^']*'|&&|\|\||vars\[|[A-Za-z][\w.*-]*")
 _FUNCTIONS = {
     "always": lambda: True,
     "contains": lambda items, item: item in items,
+    "format": str.format,
     "fromJSON": json.loads,
     "toJSON": json.dumps,
 }
@@ -44,15 +45,21 @@ def _look_up(value, path):
     return value
 
 
+class _Variables(dict):
+    def __missing__(self, name):
+        return self.get(name.upper(), "")
+
+
 def evaluate(expression, context):
     def in_python(match):
-        token = {"&&": "and", "||": "or"}.get(match[0])
+        token = {"&&": "and", "||": "or", "vars[": "variable["}.get(match[0])
         if token or match[0] in _FUNCTIONS or match[0].startswith("'"):
             return token or match[0]
         name, *path = match[0].split(".")
         return repr(_look_up(context[name], path))
 
-    return eval(f"({_TOKEN.sub(in_python, expression)})", dict(_FUNCTIONS))
+    names = _FUNCTIONS | {"variable": _Variables(context.get("vars", {}))}
+    return eval(f"({_TOKEN.sub(in_python, expression)})", names)
 
 
 def expand(value, context):
@@ -60,7 +67,7 @@ def expand(value, context):
         return {key: expand(item, context) for key, item in value.items()}
     if not isinstance(value, str):
         return value
-    if whole := re.fullmatch(r"\$\{\{([^}]*)\}\}", value):
+    if whole := re.fullmatch(r"\$\{\{((?:(?!\}\}).)*)\}\}", value, re.DOTALL):
         return evaluate(whole[1], context)
     return re.sub(r"\$\{\{(.*?)\}\}", lambda match: str(evaluate(match[1], context)), value)
 
@@ -113,7 +120,7 @@ class GitHub:
     def __init__(self, repository, folder):
         self.repository, self.folder = repository, folder
         self.runners = {}  # The environment of each self-hosted runner that is online, by its labels.
-        self.caches = {}
+        self.caches, self.variables, self.secrets = {}, {}, {}
         self._runs = 0
 
     def trigger(self, workflow, event_name, inputs=None, only=None, **event):
@@ -122,13 +129,21 @@ class GitHub:
         self._runs += 1
         (call,) = caller["jobs"].values()
         github = {"event_name": event_name, "event": event, "run_id": self._runs}
-        inputs = expand(call["with"], {"github": github, "inputs": inputs or {}, "vars": {}})
-        run = Run(self._runs, {"github": github, "inputs": inputs, "uses": call["uses"]}, self._new_folder())
-        return self.attempt(run, only)
+        context = {"github": github, "inputs": inputs or {}, "vars": self.variables, "secrets": self.secrets}
+        passed = {
+            "inputs": expand(call["with"], context),
+            "secrets": expand(call.get("secrets", {}), context),
+        }
+        declared = self._read(call["uses"])[True]["workflow_call"]
+        assert all(passed[kind].keys() <= declared.get(kind, {}).keys() for kind in passed)
+        run = Run(self._runs, {"github": github, "uses": call["uses"], **passed}, self._new_folder())
+        return self.attempt(run, only) if _should_run(call, context, True) else run
 
     def attempt(self, run, only=None):
         """With `only`, run just the jobs of these names. The others stand as they ended before."""
         run.attempt += 1
+        if only is None:  # As "Re-run all jobs" does.
+            run.artifacts = self._new_folder()
         run.event["github"]["run_attempt"] = run.attempt
         ended = {}
         for key, job in self._read(run.event["uses"])["jobs"].items():
@@ -180,8 +195,8 @@ class GitHub:
                     "GITHUB_RUN_ATTEMPT": run.attempt,
                     "RUNNER_TEMP": temp,
                 }
-                env |= expand(step["env"], context)
-                context["steps"][step.get("id")] = {"outputs": self._shell(step["run"], workspace, env, done)}
+                env |= expand(step.get("env", {}), context)
+                context["steps"][step.get("id")] = self._shell(step["run"], workspace, env, done)
         done.outputs = expand(job.get("outputs", {}), context)
         return done
 
@@ -203,11 +218,13 @@ class GitHub:
         done.log += step.stdout.decode()
         done.summary += summary.read_text()
         done.result = "failure" if step.returncode else done.result
-        return dict(line.split("=", 1) for line in output.read_text().splitlines())
+        outputs = dict(line.split("=", 1) for line in output.read_text().splitlines())
+        return {"outputs": outputs, "outcome": "failure" if step.returncode else "success"}
 
-    def _checkout(self, run, workspace, persist_credentials):
+    def _checkout(self, run, workspace, persist_credentials, submodules=None):
         assert persist_credentials is False
-        self.repository.git("clone", "--quiet", "--depth=1", self.repository.root.as_uri(), str(workspace))
+        options = ["--quiet", "--depth=1", *(["--recurse-submodules"] if submodules else [])]
+        self.repository.git("clone", *options, self.repository.root.as_uri(), str(workspace))
 
     def _upload_artifact(self, run, workspace, name, path, overwrite=False):
         if path.exists():

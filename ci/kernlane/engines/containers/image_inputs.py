@@ -4,12 +4,22 @@ import hashlib
 import json
 import platform
 from dataclasses import dataclass
-from pathlib import Path
 
+from kernlane.config.requirements import read_setting_file, requirement_lines
 from kernlane.config.settings import Project
-from kernlane.engines.containers.lockfile import lock_path, locked_base, locked_versions
+from kernlane.engines.containers.lockfile import (
+    REQUIRES_PREFIX,
+    SIGNATURE,
+    UNHASHED_PREFIX,
+    header_values,
+    lock_path,
+    locked_base,
+    locked_versions,
+    shipped_lock_path,
+)
 from kernlane.util.errors import UsageError
 from kernlane.util.installation import docker_folder
+from kernlane.util.text import say
 
 
 @dataclass(frozen=True)
@@ -33,30 +43,41 @@ def read_recipe(project: Project, name: str, base_image: str | None) -> Recipe:
     if not (base_image or stack.base or stack.dockerfile):
         raise UsageError(f"the {name} stack has no base image; pass --base-image, or set base in {where}")
     dockerfile = project.root / stack.dockerfile if stack.dockerfile else docker_folder() / "Dockerfile"
-    extras = project.settings.requirements
+    lock = _read_lock(project, name)
     context = {
-        "Dockerfile": _read(dockerfile, f"dockerfile in {where}"),
-        "lock.txt": _read_lock(project, name),
-        "requirements.txt": _read(project.root / extras, "tool.kernlane.requirements") if extras else "",
+        "Dockerfile": read_setting_file(dockerfile, f"dockerfile in {where}"),
+        "lock.txt": lock,
+        "requirements.txt": _beyond_the_lock(project, name, lock),
     }
-    base = base_image or (stack.base and locked_base(context["lock.txt"], stack.base))
-    return Recipe(name, base, architecture, context)
+    return Recipe(name, base_image or (stack.base and locked_base(lock, stack.base)), architecture, context)
 
 
 def _read_lock(project: Project, name: str) -> str:
     stack, path = project.table.stack(name), lock_path(project, name)
-    if stack.dockerfile and not stack.lock and not path.exists():
-        return ""  # That Dockerfile brings its packages in its own way.
-    setting = f"lock in [tool.kernlane.stacks.{name}]"
-    lock = _read(path, setting)
+    if not stack.lock and not path.exists():
+        if stack.dockerfile:
+            return ""  # That Dockerfile brings its packages in its own way.
+        raise UsageError(f"the {name} stack has no lock; write one with `kernlane lock {name}`")
+    lock = read_setting_file(path, f"lock in [tool.kernlane.stacks.{name}]")
     if departures := stack.departures(locked_versions(lock)):
-        raise UsageError(f"{path} has {departures[0]}; refresh it, or set {setting} to one that agrees")
+        raise UsageError(f"{path} has {departures[0]}; refresh it with `kernlane lock {name}`")
     return lock
 
 
-def _read(path: Path, setting: str) -> str:
-    try:
-        return path.read_text(encoding="utf-8")
-    except (OSError, UnicodeDecodeError) as error:
-        why = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise UsageError(f"{path} cannot be read: {why}; set {setting} to a file that can") from None
+def _beyond_the_lock(project: Project, name: str, lock: str) -> str:
+    """The requirements file that the build installs after the lock."""
+    wanted, path = requirement_lines(project), lock_path(project, name)
+    has_own_dockerfile = bool(project.table.stack(name).dockerfile)
+    if SIGNATURE in lock and path != shipped_lock_path(name):
+        if changed := set(wanted) ^ set(header_values(lock, REQUIRES_PREFIX)):
+            raise UsageError(
+                f"{path} is for other requirements, starting at {min(changed)!r}; "
+                f"refresh it with `kernlane lock {name}`"
+            )
+        if not has_own_dockerfile:
+            return "".join(f"{line}\n" for line in header_values(lock, UNHASHED_PREFIX))
+    elif wanted and not has_own_dockerfile:
+        say(f"warning: the project's requirements are not pinned in the image; run `kernlane lock {name}`")
+    if project.settings.requirements and not project.variant.requirements:
+        return read_setting_file(project.root / project.settings.requirements, "tool.kernlane.requirements")
+    return "".join(f"{line}\n" for line in wanted)

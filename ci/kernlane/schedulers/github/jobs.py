@@ -1,4 +1,4 @@
-"""The jobs of a workflow run. All pure."""
+"""The jobs of a workflow run."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 from kernlane.config.columns import column_name
 from kernlane.config.settings import Project
-from kernlane.schedulers.fleet import Posting, postings
+from kernlane.config.variants import DEFAULT
+from kernlane.schedulers.fleet import Posting, find_column, named_columns, pools_of, postings
 from kernlane.util.errors import UsageError, suggest
+from kernlane.util.noxfiles import defines_session
 from kernlane.util.typed_data import plain
 
-EVERYTHING = ("cpu", "compile", "gpu")
+EVERYTHING = ("all",)
+_GROUPS = ("all", "hosted", "compile", "gpu")
 _MAX_JOBS = 256
 
 
@@ -22,16 +25,33 @@ class Job:
     labels: tuple[str, ...] = ()  # Of a self-hosted runner. With none, it runs on one of GitHub's.
     shard: int | None = None
     shards: int | None = None
+    engine: str | None = None
+    stage: str | None = None
 
 
-def list_jobs(project: Project, words: Sequence[str]) -> list[Job]:
-    jobs = list(dict.fromkeys(job for word in words for job in _jobs_for(word.lower(), project)))
+def list_jobs(
+    project: Project, words: Sequence[str], variants: Sequence[str] = (), stage: str | None = None
+) -> list[Job]:
+    planner = _Planner(project, variants, stage or None)
+    jobs = list(dict.fromkeys(job for word in words for job in planner.jobs_for(word.lower())))
     if not any(job.column for job in jobs):
-        raise UsageError(f"{' '.join(words)!r} runs no test in this project; add cpu or a card of the fleet")
+        fix = (
+            "add a card of the fleet, or gpu"
+            if project.settings.needs_gpu
+            else "add cpu or a card of the fleet"
+        )
+        raise UsageError(f"{' '.join(words)!r} runs no test in this project; {fix}")
     if len(jobs) > _MAX_JOBS:
         raise UsageError(
             f"that makes {len(jobs)} jobs, and GitHub allows {_MAX_JOBS}; give the fleet fewer shards"
         )
+    planned = {
+        variant or DEFAULT
+        for name, (_, variant) in named_columns(project).items()
+        if any(job.column == name for job in jobs)
+    }
+    if unused := next((name for name in variants if name.lower() not in planned), None):
+        raise UsageError(f"no job of {' '.join(words)!r} can run the variant {unused}; add gpu or a card")
     return jobs
 
 
@@ -44,53 +64,74 @@ def outputs(jobs: Sequence[Job]) -> dict[str, str]:
     }
 
 
-def _jobs_for(word: str, project: Project) -> Iterator[Job]:
-    verb, _, name = word.partition("-")
-    if word == "gpu":
-        for posting in _cards(project):
-            yield from _shards(posting)
-    elif word == "compile":
-        for posting in _cards(project) if project.settings.compile else ():
-            if posting.target.gpu:
-                yield _compile(posting.target.name)
-    elif word in project.table.targets:
-        yield from _shards(_posting(word, project))
-    elif verb == "compile" and project.table.find(name).gpu:
-        yield _compile(name)
-    elif verb == "bench" and project.table.find(name).has_card:
-        yield Job(word, "bench", labels=_labels(_posting(name, project)))
-    else:
-        raise UsageError(f"{word!r} names no job; {suggest(word, {*EVERYTHING, *project.table.targets})}")
+@dataclass(frozen=True)
+class _Planner:
+    project: Project
+    variants: Sequence[str]
+    stage: str | None
 
+    def jobs_for(self, word: str) -> Iterator[Job]:
+        verb, _, name = word.partition("-")
+        columns = named_columns(self.project)
+        if word in _GROUPS:
+            yield from (job for member in self._members(word) for job in self.jobs_for(member))
+        elif word in columns:
+            yield from (job for posting in self._postings(word) for job in self._shards(posting))
+        elif verb == "compile" and find_column(self.project, name)[0].gpu:
+            yield self._compile(name)
+        elif verb == "bench" and self.project.table.find(name).has_card:
+            yield self._bench(name)
+        else:
+            raise UsageError(f"{word!r} names no job; {suggest(word, {*_GROUPS, *columns})}")
 
-def _cards(project: Project) -> list[Posting]:
-    if cards := [posting for posting in postings(project) if posting.target.has_card]:
-        return cards
-    raise UsageError("the fleet has no cards; add a table such as [tool.kernlane.fleet.h100]")
+    def _members(self, group: str) -> list[str]:
+        """Only what this project can run. `gpu` alone insists that there be a card."""
+        settings = self.project.settings
+        cards = [t for t in map(self.project.table.find, settings.fleet) if t.has_card]
+        if group == "gpu" and not cards:
+            raise UsageError("the fleet has no cards; add a table such as [tool.kernlane.fleet.h100]")
+        gpu = [card.name for card in cards]
+        compiled = [f"compile-{card.name}" for card in cards if card.gpu and settings.compile]
+        hosted = compiled if settings.needs_gpu else ["cpu", *compiled]
+        return {"all": hosted + gpu, "hosted": hosted, "compile": compiled, "gpu": gpu}[group]
 
+    def _postings(self, name: str) -> list[Posting]:
+        target, _ = find_column(self.project, name)
+        # Its jobs would wait a day for a runner.
+        if target.has_card and target.name not in pools_of(self.project):
+            fix = f"add [tool.kernlane.fleet.{target.name}], or name compile-{target.name}"
+            raise UsageError(f"the fleet has no {target.name}; {fix}")
+        return postings(self.project, [name], self.variants)
 
-def _posting(name: str, project: Project) -> Posting:
-    (posting,) = postings(project, [name])
-    # Its jobs would wait a day for a runner.
-    if posting.target.has_card and name not in map(str.lower, project.settings.fleet):
-        raise UsageError(f"the fleet has no {name}; add [tool.kernlane.fleet.{name}], or name compile-{name}")
-    return posting
+    def _shards(self, posting: Posting) -> Iterator[Job]:
+        target, column = posting.target, posting.column
+        if not target.has_card and (target.name != "cpu" or posting.pool.runs_on):
+            raise UsageError(
+                f"only cpu runs without a card, on GitHub's runners; leave out {target.name}, or its runs_on"
+            )
+        session, labels = (f"gpu-{column}", _labels(posting)) if target.has_card else (column, ())
+        stage = self.project.with_variant(posting.variant).variant.stage or self.stage
+        for shard in range(1, posting.shards + 1):
+            yield Job(
+                f"{column}-{shard}", session, column, labels, shard, posting.shards, posting.engine, stage
+            )
 
+    def _compile(self, name: str) -> Job:
+        target, variant = find_column(self.project, name)
+        if not self.project.settings.compile:
+            raise UsageError(f"compile-{name} has nothing to compile; set compile in [tool.kernlane]")
+        if variant and target.name not in pools_of(self.project):
+            raise UsageError(f"only the fleet's cards have sessions for variants; name compile-{target.name}")
+        if self.project.with_variant(variant).variant.sanitize:
+            raise UsageError(f"compile runs no kernel, so it has no use for {variant}'s sanitizer")
+        column = column_name(target.name, variant=variant, compile_only=True)
+        return Job(column, session=column, column=column)
 
-def _shards(posting: Posting) -> Iterator[Job]:
-    name = posting.target.name
-    if not posting.target.has_card and (name != "cpu" or posting.pool.runs_on):
-        raise UsageError(
-            f"only cpu runs without a card, on GitHub's runners; leave out {name}, or its runs_on"
-        )
-    session, labels = (f"gpu-{name}", _labels(posting)) if posting.target.has_card else (name, ())
-    for shard in range(1, posting.shards + 1):
-        yield Job(f"{name}-{shard}", session, column_name(name), labels, shard, posting.shards)
-
-
-def _compile(target: str) -> Job:
-    name = f"compile-{target}"
-    return Job(name, session=name, column=column_name(target, compile_only=True))
+    def _bench(self, card: str) -> Job:
+        labels = _labels(self._postings(card)[0])
+        if not defines_session(self.project.root, "bench"):
+            raise UsageError(f"bench-{card} runs the nox session bench, and the noxfile has none; add one")
+        return Job(f"bench-{card}", "bench", labels=labels)
 
 
 def _labels(posting: Posting) -> tuple[str, ...]:

@@ -1,24 +1,25 @@
 """The last job's part: `kernlane matrix --github`."""
 
+import contextlib
 import os
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from kernlane.contract import layout
-from kernlane.model.matrix import Matrix, Verdict
+from kernlane.model.matrix import Matrix, Verdict, read_verdict
 from kernlane.report import write_report
 from kernlane.schedulers.github.annotations import annotate
 from kernlane.schedulers.github.runner import add_to_summary, issue_command, unsuccessful_jobs
+from kernlane.util.stamped_files import DamagedFileError
 
 
 def publish(matrix: Matrix, folder: Path) -> Matrix:
     """Return the final matrix. `folder` holds its report, and is to be uploaded as `report-ATTEMPT`."""
     attempt = os.environ.get("GITHUB_RUN_ATTEMPT", "1")
     doubts = _doubts(matrix)
-    notes = [f"this is attempt {attempt}; the earlier ones' results are in their own reports"] * (
-        attempt != "1"
-    )
+    notes = [] if attempt == "1" else ["; ".join([f"this is attempt {attempt}", *_earlier_attempts()])]
     if doubts or notes:
         matrix = replace(matrix, problems=(*doubts, *matrix.problems), notes=(*matrix.notes, *notes))
         write_report(matrix, folder)
@@ -27,6 +28,16 @@ def publish(matrix: Matrix, folder: Path) -> Matrix:
     for annotation in annotate(matrix):
         issue_command(annotation.level, {"title": annotation.title, **annotation.place}, annotation.message)
     return matrix
+
+
+def _earlier_attempts() -> Iterator[str]:
+    """Re-running all jobs deletes their artifacts, so the workflow keeps the reports that were not green."""
+    folder = os.environ.get("KERNLANE_ATTEMPTS")
+    for file in sorted(Path(folder).glob(f"report-*/{layout.MATRIX_JSON}")) if folder else ():
+        with contextlib.suppress(DamagedFileError):
+            name, verdict = file.parent.name, read_verdict(file)
+            where = f"{name} in the artifact earlier-attempts"
+            yield f"attempt {name.removeprefix('report-')} was {verdict}, see {where}"
 
 
 def _doubts(matrix: Matrix) -> list[str]:
