@@ -4,18 +4,27 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
 
 from kernlane.adopt.origin import choose_origin, is_local
 from kernlane.adopt.pyproject import REQUIREMENTS_FILE, Pyproject
-from kernlane.config.settings import Project
+from kernlane.adopt.survey import survey
+from kernlane.config.settings import Pool, Project, Settings
+from kernlane.engines.containers.lockfile import LOCKS_FOLDER
 from kernlane.util.errors import UsageError
 from kernlane.util.git import git_or_nothing
 from kernlane.util.installation import shipped
+from kernlane.util.noxfiles import SECOND_NOXFILE
 
 _IGNORED = ("/.nox/", "/.noxw/", "/results/")
+_CALLED, _PULL_REQUEST = ".github/workflows/kernlane.yml", ".github/workflows/kernlane-pull-request.yml"
+_CALLING_JOB = "jobs:\n  kernlane:\n"
+_ONLY_WITH_LABEL = """\
+    # No test runs without a card. Until the label is added, the required check waits.
+    if: contains(github.event.pull_request.labels.*.name, 'gpu')
+"""
 
 
 @dataclass
@@ -59,34 +68,44 @@ def adopt(project: Project, cards: Sequence[str], origin: str | None) -> Iterato
     if cardless := next((target.name for target in targets if not target.has_card), None):
         raise UsageError(f"{cardless} is no card, and needs no runner of yours; leave it out")
     changes = _Changes(project.root)
-    _settings(changes, project, [target.name for target in targets])
-    _sessions(changes, origin)
-    _workflows(changes)
+    settings = _settings(changes, project, [target.name for target in targets])
+    fleet = [target.name for target in map(project.table.find, settings.fleet) if target.has_card]
+    _sessions(changes, origin, f"gpu-{fleet[0]}" if settings.needs_gpu and fleet else "cpu")
+    _workflows(changes, settings, has_cards=bool(fleet))
     _ignore_file(changes)
     return changes.apply()
 
 
-def _settings(changes: _Changes, project: Project, cards: list[str]) -> None:
-    pyproject, fleet = Pyproject(project.root), set(map(str.lower, project.settings.fleet))
+def _settings(changes: _Changes, project: Project, cards: list[str]) -> Settings:
+    """Return the settings as they will be, as far as they decide which jobs can pass."""
+    settings, found = project.settings, survey(project.root)
+    pyproject, fleet = Pyproject(project.root, found), set(map(str.lower, settings.fleet))
     if pyproject.has_settings:
         changes.kept.append("pyproject.toml")
         lacking = [card for card in cards if card not in fleet]
         changes.advice += [f"add [tool.kernlane.fleet.{card}] to pyproject.toml" for card in lacking]
+        if found.build and not settings.build:
+            changes.advice.append(f'consider build = "{found.build}" in [tool.kernlane]: {found.why_build}')
+        if found.why_gpu and not settings.needs_gpu:
+            changes.advice.append(f"consider needs_gpu = true in [tool.kernlane]: {found.why_gpu}")
     else:
         changes.settings = pyproject.addition(cards)
         changes.advice += pyproject.advice()
         changes.offer(REQUIREMENTS_FILE, pyproject.requirements())
+        changes.advice.append(f"run `kernlane lock`, and commit {LOCKS_FOLDER}/, to pin the images' packages")
+        settings = replace(settings, needs_gpu=bool(found.why_gpu), fleet=dict.fromkeys(cards, Pool()))
     if not (cards or fleet):
         changes.advice.append("name the runners' cards in pyproject.toml, as in [tool.kernlane.fleet.h100]")
+    return settings
 
 
-def _sessions(changes: _Changes, origin: str | None) -> None:
+def _sessions(changes: _Changes, origin: str | None, default_session: str) -> None:
     """Beside a noxfile that is not ours, ours gets another name, which noxw is told."""
     theirs = changes.root / "noxfile.py"
     is_taken = os.path.lexists(theirs) and not (
         theirs.is_file() and b"kernlane.sessions" in theirs.read_bytes()
     )
-    name = "noxfile_kernlane.py" if is_taken else theirs.name
+    name = SECOND_NOXFILE if is_taken else theirs.name
     if is_taken:
         changes.kept.append(theirs.name)
     if os.path.lexists(changes.root / name):
@@ -96,7 +115,8 @@ def _sessions(changes: _Changes, origin: str | None) -> None:
     else:
         origin = choose_origin(origin, changes.root)
         template = Template(Path(__file__).with_name("noxfile.py.template").read_text(encoding="utf-8"))
-        changes.offer(name, template.substitute(origin=json.dumps(origin, ensure_ascii=False)))
+        literals = {"origin": json.dumps(origin, ensure_ascii=False), "session": json.dumps(default_session)}
+        changes.offer(name, template.substitute(literals))
         if is_local(origin):
             changes.advice.append(f"runners cannot fetch {origin}; set KERNLANE in {name} to a URL they can")
     if is_taken and os.path.lexists(changes.root / "noxw") and name in changes.files:
@@ -104,13 +124,29 @@ def _sessions(changes: _Changes, origin: str | None) -> None:
     changes.offer("noxw", shipped("noxw").read_text(encoding="utf-8").replace("noxfile.py", name))
 
 
-def _workflows(changes: _Changes) -> None:
+def _workflows(changes: _Changes, settings: Settings, *, has_cards: bool) -> None:
     if folder := git_or_nothing(changes.root, "rev-parse", "--show-prefix").strip():
         changes.advice.append(f"the workflows need the project at the repository's top, not in {folder}")
         return
+    if settings.needs_gpu and not has_cards:
+        changes.advice.append(
+            "no job can pass without a card; once the fleet has one, run init again for the workflows"
+        )
+        return
+    called = changes.root / _CALLED
+    is_older = called.is_file() and b"KERNLANE_SECRETS" not in called.read_bytes()
+    if is_older:
+        changes.advice.append(
+            "for the newer workflows, delete .github/workflows/kernlane*.yml and run init again"
+        )
     for file in sorted(shipped(".github/workflows").glob("kernlane*.yml")):
-        changes.offer(f".github/workflows/{file.name}", file.read_text(encoding="utf-8"))
-    if ".github/workflows/kernlane-pull-request.yml" in changes.files:
+        name, text = f".github/workflows/{file.name}", file.read_text(encoding="utf-8")
+        if name == _PULL_REQUEST and settings.needs_gpu and not settings.compile:
+            text = text.replace(_CALLING_JOB, _CALLING_JOB + _ONLY_WITH_LABEL)
+        # GitHub refuses a workflow that passes inputs which the called one does not have.
+        if not is_older or os.path.lexists(changes.root / name):
+            changes.offer(name, text)
+    if _PULL_REQUEST in changes.files:
         changes.advice.append(
             "on GitHub, require approval for forks, and give the environment `gpu` reviewers"
         )

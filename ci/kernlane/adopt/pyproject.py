@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from kernlane.adopt.survey import PIP_BUILD, Survey
 from kernlane.util.errors import UsageError
 from kernlane.util.typed_data import read_toml
 
@@ -32,7 +33,8 @@ _PYTEST_FILES = (
 class Pyproject:
     """The file may be absent."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, found: Survey) -> None:
+        self._found = found
         self._path = root / "pyproject.toml"
         self._data = read_toml(self._path) if self._path.exists() else {}
 
@@ -59,12 +61,14 @@ class Pyproject:
         return addition.encode()
 
     def requirements(self) -> str:
-        """The project's dependencies, and those of its test extra or group."""
+        """The project's dependencies, those of its test extra or group, and what its build needs."""
         project, extras = self._table("project"), self._table("project", "optional-dependencies")
         lists = [project.get("dependencies")]
         lists += [
             table.get(name) for table in (extras, self._table("dependency-groups")) for name in _TEST_GROUPS
         ]
+        if self._found.build == PIP_BUILD:  # The build has no network, and so no isolation.
+            lists.append(self._table("build-system").get("requires"))
         lines = [
             line for items in lists if isinstance(items, list) for line in items if isinstance(line, str)
         ]
@@ -80,12 +84,20 @@ class Pyproject:
             or self._table("dependency-groups")
         ):
             yield f"check that {REQUIREMENTS_FILE} lists all that the tests import"
+        if self._found.build:
+            yield f"check the build that is proposed in pyproject.toml: {self._found.why_build}"
+        if self._found.why_gpu:
+            yield f"remove needs_gpu from pyproject.toml if the tests can pass on cpu: {self._found.why_gpu}"
         if (root / "setup.py").exists() and not self._path.exists():
             yield "pip now builds in isolation; if setup.py imports torch, install with --no-build-isolation"
 
     def _settings(self, cards: Sequence[str]) -> str:
         lines = ["[tool.kernlane]", f'requirements = "{REQUIREMENTS_FILE}"']
-        if folder := self._unimportable_source():
+        if self._found.build:
+            lines.append(f'build = "{self._found.build}"')
+        if self._found.why_gpu:
+            lines.append("needs_gpu = true  # The workflows then have no cpu job.")
+        if self._found.build != PIP_BUILD and (folder := self._unimportable_source()):
             why = "The project is not installed where its tests run."
             lines.append(f'pytest_args = ["-o", "pythonpath={folder}"]  # {why}')
         for card in cards:

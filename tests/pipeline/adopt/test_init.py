@@ -9,6 +9,8 @@ import pytest
 
 from kernlane.cli import main
 from kernlane.config.settings import load_project
+from kernlane.schedulers.github.jobs import list_jobs
+from pipeline.support.actions import GitHub
 from pipeline.support.sandbox import REPOSITORY
 
 ORIGIN = "git+https://example.com/kernlane@0123abc"
@@ -54,7 +56,7 @@ def contents(project):
 
 def test_it_writes_this_repositorys_own_workflows_and_a_second_run_changes_nothing(project, init):
     said, written = init("H100,b200", "h100"), contents(project)
-    assert len(WORKFLOWS) == 4
+    assert len(WORKFLOWS) == 5
     for name in [*WORKFLOWS, "noxw"]:
         assert written[name] == (REPOSITORY / name).read_bytes()
     assert os.access(project.root / "noxw", os.X_OK)
@@ -166,6 +168,76 @@ def test_a_source_folder_is_put_on_the_path_unless_pytest_has_one(project, init,
     init("h100")
     settings = tomllib.loads((project.root / "pyproject.toml").read_text())["tool"]["kernlane"]
     assert settings.get("pytest_args") == arguments
+
+
+PIP = "pip install --no-build-isolation --no-deps -e ."
+SETUP = "setup(ext_modules=[Extension('ops', sources)])"
+SKIP = 'pytest.mark.skipif(\n    not torch.cuda.is_available(), reason="")'
+
+
+@pytest.mark.parametrize(
+    ("files", "build", "needs_gpu"),
+    [
+        ({"setup.py": SETUP, "csrc/a.cpp": "", "third_party/b.cu": ""}, PIP, False),
+        ({"setup.py": SETUP, "csrc/a.cu": ""}, PIP, True),
+        ({"setup.py": f"if torch.cuda.is_available(): {SETUP}", "a.cu": ""}, PIP, False),
+        ({"pyproject.toml": "[build-system]\nbuild-backend = 'scikit_build_core.build'"}, PIP, False),
+        ({"Makefile": "ops.so: ops.cpp", "ops.cpp": ""}, "make", False),
+        (
+            {"Makefile": "test:\n\tpytest", "examples/a.cu": "", "setup.py": "setup()  # ext_modules"},
+            None,
+            False,
+        ),
+        ({"tests/test_a.py": "def test(): torch.ones(1, device='cuda:0')"}, None, True),
+        ({"a_test.py": "def test(): x.cuda()"}, None, True),
+        (
+            {"test_a.py": "device = 'cuda' if torch.cuda.is_available() else 'cpu'\ndef test(): ..."},
+            None,
+            False,
+        ),
+        ({"test_a.py": f"pytestmark = {SKIP}\ndef test_a(): ...\ndef test_b(): ..."}, None, True),
+        ({"test_a.py": f"@{SKIP}\ndef test_a(): x.cuda()"}, None, True),
+        ({"test_a.py": f"@{SKIP}\ndef test_a(): x.cuda()\ndef test_b(): ..."}, None, False),
+        ({"test_a.py": "def test(): ...", "env/pyvenv.cfg": "", "env/test_b.py": "x.cuda()"}, None, False),
+    ],
+)
+def test_it_proposes_a_build_and_no_cpu_job_that_cannot_pass(project, init, files, build, needs_gpu):
+    project.write(files)
+    said, adopted = "".join(init("h100")), load_project(project.root)
+    assert (adopted.settings.build, "check the build" in said) == (build, bool(build))
+    assert [job.column for job in list_jobs(adopted, ["all"])] == ["cpu", "h100"][needs_gpu:]
+    assert f'nox.options.sessions = ["{"gpu-h100" if needs_gpu else "cpu"}"]' in project.lines("noxfile.py")
+
+
+def test_a_build_gets_its_tools_and_no_source_folder_on_the_path(project, init):
+    system = "[build-system]\nrequires = ['scikit-build-core>=0.10', 'torch']\n"
+    system += "build-backend = 'scikit_build_core.build'"
+    project.write({"pyproject.toml": system, "src/ops/__init__.py": ""})
+    init("h100")
+    assert project.lines("requirements-kernlane.txt")[2:] == ["scikit-build-core>=0.10"]
+    assert load_project(project.root).settings.pytest_args == ()
+
+
+def test_a_suite_that_needs_a_card_waits_for_one_and_for_the_label(project, init, tmp_path_factory):
+    project.write({"test_a.py": "x.cuda()"})
+    assert "no job can pass without a card" in "".join(init())
+    assert not (project.root / ".github").exists()
+    project.configure("needs_gpu = true\nfleet.h100 = {}")
+    init(origin=None)
+    github = GitHub(project, tmp_path_factory.mktemp("github"))
+    for labels, attempts in ([], 0), ([{"name": "gpu"}], 1):
+        event = {"only": [], "pull_request": {"labels": labels}}
+        assert github.trigger("kernlane-pull-request.yml", "pull_request", **event).attempt == attempts
+
+
+def test_existing_settings_get_advice_and_older_workflows_no_caller_that_they_would_refuse(project, init):
+    project.configure("").write(
+        {"setup.py": SETUP, "a.cu": "", ".github/workflows/kernlane.yml": "on: workflow_call"}
+    )
+    said = "".join(init())
+    for advice in (f'consider build = "{PIP}"', "consider needs_gpu = true", "for the newer workflows"):
+        assert advice in said
+    assert [file.name for file in project.root.glob(".github/workflows/*")] == ["kernlane.yml"]
 
 
 def test_workflows_are_not_written_where_github_would_not_read_them(project, init, monkeypatch):
