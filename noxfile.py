@@ -1,5 +1,6 @@
 """The sessions that every project gets, and this one's own. Arguments after `--` go to the command."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -21,6 +22,13 @@ def tests(session: nox.Session) -> None:
     """Run the whole test suite."""
     python = SHARED.cpu_stack(session)
     SHARED.run(session, python, "pytest", "-n", "auto", "--dist", "loadfile", *session.posargs)
+
+
+@nox.session
+def soak(session: nox.Session) -> None:
+    """Kill 200 runs at random, and check what resuming each one gives."""
+    paths = os.pathsep.join(str(ROOT / folder) for folder in ("ci", "tests"))
+    session.run(SHARED.cpu_stack(session), "-m", "soak", *session.posargs, env={"PYTHONPATH": paths})
 
 
 @nox.session

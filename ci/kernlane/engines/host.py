@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernlane.engines.base import Command, Process
+from kernlane.engines.cards import card_variables
 from kernlane.engines.reaper import kill_session
 from kernlane.util.errors import CannotRunError
 from kernlane.util.git import unbound_environment
@@ -57,11 +58,12 @@ class HostEngine:
         # The test side must be this very kernlane. An installed one is found anyway, and naming its folder
         # would put every package in it ahead of the standard library.
         own = [] if str(IMPORT_ROOT) in site.getsitepackages() else [IMPORT_ROOT]
+        asked = filter(None, [command.env.get("PYTHONPATH")])
         return {
             **unbound_environment(),
             **command.env,
-            "PYTHONPATH": os.pathsep.join(map(str, [*self.python_path, *own])),
-            "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in command.gpus),
+            "PYTHONPATH": os.pathsep.join(map(str, [*asked, *self.python_path, *own])),
+            **card_variables(command.gpus),
         }
 
 

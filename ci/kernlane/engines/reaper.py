@@ -18,6 +18,7 @@ from collections.abc import Callable
 import psutil
 
 from kernlane.engines.tether import run_tethered
+from kernlane.util.masking import mask_after_kill
 
 _PR_SET_CHILD_SUBREAPER = 36
 # A process stuck in the GPU driver may ignore even SIGKILL.
@@ -34,6 +35,7 @@ def main(command: list[str]) -> int:
         _adopt_orphans()
         code = run_tethered(command)
     _kill_all(_descendants)
+    mask_after_kill()
     if code < 0:
         signal.raise_signal(-code)
     return code

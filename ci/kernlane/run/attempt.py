@@ -65,6 +65,7 @@ class Attempt:
         self.collected: Collected | None = None  # The tests that were found, if the job was to list them.
         self.refusal: str | None = None  # Why the suite cannot be planned, as with two tests of one id.
         self.halt_reason: str | None = None  # Set when another attempt should not follow.
+        self.was_signalled = False  # pytest died by a signal that may have come from outside.
         self.maxfail = 0  # The limit, if pytest stopped at it.
         # For each test whose fixture crashed or hung: that fixture, and the test that took the blame.
         self.blocked: dict[str, tuple[str, str]] = {}
@@ -160,13 +161,14 @@ class Attempt:
 
     def _main_exited(self, code: int) -> None:
         killer = fatal_signal(code)
+        self.was_signalled = killer in _SENT_SIGNALS
         if self._was_interrupted(code):
             self.halt_reason = "pytest was killed by SIGINT"
         elif MAIN in self._running:
             self._blame_running(MAIN, code)
         elif self.collected or self.refusal or MAIN in self._retired:
             return
-        elif killer in _SENT_SIGNALS or (killer and not (self._solo or self._finished)):
+        elif self.was_signalled or (killer and not (self._solo or self._finished)):
             self.halt_reason = f"pytest {describe_exit(code)}"
         elif killer:
             self._blame_process(MAIN, State.CRASHED, f"{describe_exit(code)} outside any test")

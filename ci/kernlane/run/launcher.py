@@ -63,6 +63,7 @@ class Launcher:
         for old in folder.glob(layout.COLLECT.glob):
             remove_ours(old)
         settled: dict[str, Result] = {}
+        forgiven = False
         for number in itertools.count(1):
             found: list[Result] = []
             job = replace(self.job, excluded=tuple(settled))
@@ -77,6 +78,9 @@ class Launcher:
             self._stop_if_cancelled()
             if attempt.halt_reason:
                 raise CannotRunError(f"{attempt.halt_reason} before the tests were listed")
+            if attempt.was_signalled and not forgiven:
+                forgiven = True  # The file that was being imported is at fault only if it happens again.
+                continue
             _refuse_bad_arguments(attempt.log)
             news = {key: result for key, result in worst_by_id(found).items() if key not in settled}
             settled |= news

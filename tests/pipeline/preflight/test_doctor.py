@@ -93,7 +93,7 @@ def test_runs_take_different_cards_and_wait_when_none_is_free(sandbox):
         wait_until(lambda: len(sandbox.lines("cards")) == 2)
         runs.append(sandbox.start("run", "h100", "--engine", "host", out="out2"))
         assert any("waiting for another run" in line for line in runs[2].stderr)
-        assert sorted(sandbox.lines("cards")) == ["GPU-0", "GPU-1"]
+        assert sorted(sandbox.lines("cards")) == ["0", "1"]
     finally:
         sandbox.write({"release": ""})
     assert [sandbox.finish(run).code for run in runs] == [0, 0, 0]

@@ -150,7 +150,7 @@ def test_each_shard_keeps_its_own_gpus_even_after_a_crash(sandbox):
     sandbox.env["CUDA_VISIBLE_DEVICES"] = "1,2,GPU-4,5"
     assert sandbox.run(target="h100").matrix["columns"]["h100"]["counts"] == {"crashed": 2, "passed": 2}
     first, second, third, fourth = (sandbox.lines(f"devices-{number}")[0] for number in range(4))
-    assert {first, second} == {"GPU-1,GPU-2", "GPU-4,GPU-5"}
+    assert {first, second} == {"1,2", "4,5"}
     assert (third, fourth) == (first, second)
 
 
