@@ -1,12 +1,13 @@
 """The launches of a prefill. `docs/kernels/prefill.md` has the maths."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
 from .._common.delta_rule.inputs import ACTIVATED, Gate, Inputs, Tokens
 from .._common.delta_rule.states import StateRoute
-from .._common.runtime.replay import allocate, launch
+from .._common.runtime.replay import allocate, follow_length, launch
 from .._common.views import Vector
 from ._kernel_prepare_gdn import prepare_gdn_kernel
 from ._kernel_prepare_kda import prepare_kda_kernel
@@ -35,10 +36,11 @@ def prefill(
     bounded: bool = False,
     has_initial_state: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    out = allocate(inputs.v, inputs.v.shape, zeroed=not inputs.requests)
     if not inputs.requests:
-        return out
+        return allocate(inputs.v, inputs.v.shape, zeroed=True)
     layout = Layout.within_limit(inputs)
+    layout.counts = follow_length(layout.counts, partial(Layout.at_any_length, inputs))
+    out = allocate(inputs.v, (len(inputs.v), layout.counts.tokens, inputs.heads, inputs.value_size))
     workspace = layout.allocate(out)
 
     def run(inputs: Inputs, gate: Gate, route: StateRoute, out: torch.Tensor) -> None:
@@ -73,7 +75,7 @@ class Launches:
             "records": records,
             "decays_ptr": decays,
             "offsets": Vector.of(inputs.offsets),
-            "tokens": inputs.tokens,
+            "tokens": layout.counts.tokens,
             "SIZES": ChunkSizes(inputs.heads, group, inputs.key_size, layout.settings.chunk, layout.block_k),
         }
         self.for_prepare = PREPARE_OPTIONS | {
@@ -86,7 +88,7 @@ class Launches:
     def prepare_kda(self, gate: Gate, normalize: bool, raw_beta: bool, bounded: bool) -> None:
         launch(
             prepare_kda_kernel,
-            self.layout.chunks * self.inputs.heads,
+            self.layout.counts.prepare_programs,
             *(self.q, self.k, self.g, self.beta, *gate),
             NORMALIZE=normalize,
             RAW_BETA=raw_beta,
@@ -98,7 +100,7 @@ class Launches:
     def prepare_gdn(self, normalize: bool) -> None:
         launch(
             prepare_gdn_kernel,
-            self.layout.chunks * self.inputs.heads,
+            self.layout.counts.prepare_programs,
             *(self.q, self.k, self.g, self.beta),
             NORMALIZE=normalize,
             **self.shared,
@@ -106,25 +108,24 @@ class Launches:
         )
 
     def scan(self, out: torch.Tensor, route: StateRoute, has_state: Vector | None) -> None:
-        inputs, layout, settings = self.inputs, self.layout, self.layout.settings
-        pieces = inputs.requests * inputs.heads * layout.segments
+        inputs, counts, settings = self.inputs, self.layout.counts, self.layout.settings
         q, k = (None, None) if inputs.is_kda else (self.q, self.k)
         for_walk = self.shared | {
             "maps_ptr": self.maps,
             "initial": route.initial,
             "table": route.table,
             "has_state": has_state,
-            "segments": layout.segments,
+            "segments": counts.segments,
             "V": inputs.value_size,
             "BLOCK_V": settings.scan_values,
             "STAGES": settings.scan_stages,
         }
         if self.maps is not None:
             registers = summary_registers(inputs.device)
-            launch(summarize_kernel, pieces * layout.map_blocks, k, self.v, **for_walk, maxnreg=registers)
+            launch(summarize_kernel, counts.summary_programs, k, self.v, **for_walk, maxnreg=registers)
         launch(
             scan_kernel,
-            pieces * layout.value_blocks,
+            counts.scan_programs,
             *(q, k, self.v, Tokens.of(out, tiled=True)),
             final=route.final,
             requests=inputs.requests,

@@ -1,13 +1,15 @@
 """The memory between a prefill's launches, and how many heads share it at a time."""
 
 import math
-from typing import NamedTuple, Self
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
 
 import torch
 import triton.language as tl
 
 from .._common.delta_rule.inputs import Inputs
 from .._common.hardware import ceil_div, next_power_of_2
+from .._common.runtime.records import Plan
 from .._common.runtime.replay import allocate
 from .._common.views import constant
 from ._settings import chunk_settings, count_segments
@@ -30,6 +32,18 @@ class Workspace(NamedTuple):
     maps: torch.Tensor | None  # of the segments, if there are any
 
 
+class Counts(NamedTuple):
+    """All that the launches take which depends on the length."""
+
+    tokens: int
+    record_rows: int
+    chunk_numbers: int
+    segments: int
+    prepare_programs: int
+    summary_programs: int
+    scan_programs: int
+
+
 class Layout:
     """The sizes of a prefill that takes `heads` value heads at a time."""
 
@@ -40,28 +54,31 @@ class Layout:
         self.settings = chunk_settings(inputs.is_kda, self.block_k, self.dtype.itemsize)
         chunk, block_v = self.settings.chunk, self.settings.scan_values
         numbers = inputs.rows // chunk + inputs.requests
-        packed = inputs.offsets is not None
-        self.chunks = numbers if packed else inputs.requests * ceil_div(inputs.tokens, chunk)
-        self.value_blocks = ceil_div(inputs.value_size, block_v)
-        self.map_blocks = self.value_blocks + ceil_div(self.block_k, block_v)
+        chunks = numbers if inputs.offsets is not None else inputs.requests * ceil_div(inputs.tokens, chunk)
+        value_blocks = ceil_div(inputs.value_size, block_v)
+        map_blocks = value_blocks + ceil_div(self.block_k, block_v)
         states, mean_length = inputs.requests * heads, inputs.rows // inputs.requests
-        self.segments = count_segments(self.settings, inputs.device, states * self.value_blocks, mean_length)
-
-        width = 2 * chunk + (3 * inputs.key_size if inputs.is_kda else 0)
-        self._records = (inputs.rows * heads, width)
-        self._decays = (numbers, heads, self.block_k if inputs.is_kda else 4 * chunk)
-        self._maps = (
-            states if self.segments > 1 else 0,
-            self.segments,
-            self.map_blocks * block_v,
-            self.block_k,
+        segments = count_segments(self.settings, inputs.device, states * value_blocks, mean_length)
+        self.counts = Counts(
+            tokens=inputs.tokens,
+            record_rows=inputs.rows * heads,
+            chunk_numbers=numbers,
+            segments=segments,
+            prepare_programs=chunks * heads,
+            summary_programs=states * segments * map_blocks,
+            scan_programs=states * segments * value_blocks,
         )
+        self._record_width = 2 * chunk + (3 * inputs.key_size if inputs.is_kda else 0)
+        self._decays = (heads, self.block_k if inputs.is_kda else 4 * chunk)  # for each chunk
+        self._maps = (
+            (states, map_blocks * block_v, self.block_k) if segments > 1 else None
+        )  # for each segment
 
     @classmethod
     def within_limit(cls, inputs: Inputs) -> Self:
         """All heads at once, unless grouping or widened operands make that much larger than the inputs."""
-        input_bytes = inputs.q.nbytes + inputs.k.nbytes + inputs.v.nbytes + inputs.g.nbytes
-        limit = max(MOST_PER_INPUT_BYTE * input_bytes, ALWAYS_ALLOWED_BYTES)
+        row_bytes = sum(math.prod(t.shape[2:]) * t.itemsize for t in (inputs.q, inputs.k, inputs.v, inputs.g))
+        limit = max(MOST_PER_INPUT_BYTE * inputs.rows * row_bytes, ALWAYS_ALLOWED_BYTES)
         group = inputs.heads // inputs.key_heads
         for heads in range(inputs.heads, 1, -1):
             divides_evenly = inputs.heads % heads == 0 and (heads % group == 0 or group % heads == 0)
@@ -69,16 +86,31 @@ class Layout:
                 return layout
         return cls(inputs, 1)
 
+    @classmethod
+    def at_any_length(cls, inputs: Inputs) -> Plan:
+        """For a record, which must keep no data alive."""
+        tensors = {name: t for name, t in inputs._asdict().items() if isinstance(t, torch.Tensor)}
+        outlines: dict[str, Any] = {name: torch.empty_like(t, device="meta") for name, t in tensors.items()}
+        outline, batch = inputs._replace(**outlines), len(inputs.q)
+
+        def plan(tokens: int) -> tuple[Hashable, Counts]:
+            layout = cls.within_limit(outline._replace(tokens=tokens, rows=batch * tokens))
+            return (layout.heads, layout._maps is None), layout.counts
+
+        return plan
+
     def _bytes(self) -> int:
-        return math.prod(self._records) * self.dtype.itemsize + 4 * (
-            math.prod(self._decays) + math.prod(self._maps)
-        )
+        counts = self.counts
+        decays = counts.chunk_numbers * math.prod(self._decays)
+        maps = counts.segments * math.prod(self._maps) if self._maps else 0
+        return counts.record_rows * self._record_width * self.dtype.itemsize + 4 * (decays + maps)
 
     def allocate(self, like: torch.Tensor) -> Workspace:
+        counts, width = self.counts, self._record_width
         return Workspace(
-            Records(allocate(like, self._records, self.dtype), constant(self._records[1])),
-            allocate(like, self._decays, torch.float32),
-            allocate(like, self._maps, torch.float32) if self.segments > 1 else None,
+            Records(allocate(like, (counts.record_rows, width), self.dtype), constant(width)),
+            allocate(like, (counts.chunk_numbers, *self._decays), torch.float32),
+            allocate(like, (counts.segments, *self._maps), torch.float32) if self._maps else None,
         )
 
 

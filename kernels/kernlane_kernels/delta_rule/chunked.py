@@ -9,7 +9,7 @@ from .._common.checks import FLAGS, check_flags, check_tensor
 from .._common.delta_rule.inputs import ACTIVATED, Gate, Inputs, checked_inputs, checked_lower_bound
 from .._common.delta_rule.states import StateRoute, functional_route, pooled_route
 from .._common.runtime.compiling import compilable
-from .._common.runtime.replay import replayable
+from .._common.runtime.replay import replayable_at_any_length
 from . import _results
 from ._prefill import prefill
 
@@ -17,10 +17,11 @@ __all__ = ["chunk_gated_delta_rule", "chunk_kda", "chunk_kda_fwd", "kda_extend"]
 
 BOUNDED_BACKEND_LIMIT = -5.0
 GATE_NAMES = ("A_log", "dt_bias")
+PER_TOKEN = ("q", "k", "v", "g", "beta")
 
 
 @compilable(_results.output, writes=("initial_state",))
-@replayable
+@replayable_at_any_length(*PER_TOKEN)
 def chunk_kda(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -85,7 +86,7 @@ def chunk_kda(
 
 
 @compilable(_results.output, writes=("ssm_states",), ignores=("extend_seq_lens_cpu",))
-@replayable
+@replayable_at_any_length(*PER_TOKEN)
 def kda_extend(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -128,7 +129,7 @@ def kda_extend(
 
 
 @compilable(_results.output_and_state)
-@replayable
+@replayable_at_any_length(*PER_TOKEN)
 def chunk_kda_fwd(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -179,7 +180,7 @@ def chunk_kda_fwd(
 
 
 @compilable(_results.output_and_state, writes_if_returned="initial_state")
-@replayable
+@replayable_at_any_length(*PER_TOKEN)
 def chunk_gated_delta_rule(
     q: torch.Tensor,
     k: torch.Tensor,

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from kernel_calls import DEVICE
 from launch_probes import replays
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernlane_kernels._common.runtime import replay
 from kernlane_kernels._common.runtime.replay import allocate, launch, replayable
@@ -23,6 +24,11 @@ def add_kernel(x_ptr, y_ptr, shift, SIZE: tl.constexpr = 4):
 def add_pair_kernel(pair, y_ptr):
     at = tl.arange(0, 4)
     tl.store(y_ptr + at, tl.load(y_ptr + at) + tl.load(pair[1] + at))
+
+
+@triton.jit
+def add_described_kernel(x, y_ptr):
+    tl.store(y_ptr + tl.arange(0, 4), x.load([0]) + 1)
 
 
 class Named(NamedTuple):
@@ -58,6 +64,12 @@ def through_views(x):
     return y, None, x
 
 
+def described(x):
+    y = allocate(x)
+    launch(add_described_kernel, 1, TensorDescriptor.from_tensor(x, [4]), y)
+    return y
+
+
 def filled_first(x):
     y = allocate(x).fill_(7)
     launch(add_kernel, 1, x, y, 1.0, SIZE=2)
@@ -82,7 +94,7 @@ def two_in_a_tuple(x):
     return y
 
 
-REPLAYED = [add, by_name, nested, through_views]
+REPLAYED = [add, by_name, nested, through_views, described]
 NOT_REPLAYED = {
     "in place after": lambda x: add(x).mul_(2),
     "in place before": lambda x: add(x.mul_(2)),

@@ -12,24 +12,23 @@ import inspect
 import os
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from functools import cache, partial, wraps
+from functools import cache, lru_cache, partial, wraps
 from itertools import starmap
-from types import NoneType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
-import triton.language as tl
 
 from ..hardware import INTERPRETING, launching_on
 from . import watch
+from .descriptions import describe, describe_at_any_length
+from .records import Count, Plan, Record, Recorder
 
-MOST_RECORDS = 2048  # a server meets ever new lengths
+MOST_RECORDS = 2048  # a server meets ever new shapes
+RECENT_LENGTHS = 16  # whose plans are kept
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-# What a record may keep of a launch. Anything else might hold a tensor, as a descriptor does.
-_PLAIN = frozenset({int, float, bool, str, NoneType, tl.constexpr, tl.dtype})
+Counts = TypeVar("Counts", bound=tuple[int, ...])
 
 
 def is_enabled() -> bool:
@@ -42,92 +41,14 @@ def is_enabled() -> bool:
 ENABLED = is_enabled()
 
 
-# Plain tuples, since a first call would spend a microsecond on making each named one.
-Allocation = tuple[Sequence[int], Sequence[int], torch.dtype, bool]
-"""Shape, strides, dtype, and whether it starts as zeros."""
-Gap = tuple[int, int, Any, tuple[Any, ...]]
-"""Where a launch takes a tensor: its position, the tensor's number, and any view's type and other fields."""
-Launch = tuple[Callable[..., object], list[Any], list[Gap]]
-"""What to call, and its arguments, with gaps for the tensors, which a record must not keep alive."""
+class RecordsByPlan(NamedTuple):
+    """The records of calls that differ only in their length, by the choices that it leads to."""
+
+    plan: Plan
+    records: dict[Hashable, Record]
 
 
-class Record(NamedTuple):
-    """Tensors are numbered as they appear: the call's own, then those that it allocates."""
-
-    device: torch.device
-    allocations: list[Allocation]
-    launches: list[Launch]
-    results: list[int | None]
-    returns_tuple: bool
-
-    def replay(self, tensors: list[torch.Tensor]) -> Any:
-        for shape, strides, dtype, zeroed in self.allocations:
-            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
-            tensors.append(tensor.zero_() if zeroed else tensor)
-        with launching_on(self.device):
-            for run, template, gaps in self.launches:
-                arguments = template.copy()
-                for position, number, view, fields in gaps:
-                    tensor = tensors[number]
-                    arguments[position] = tuple.__new__(view, (tensor, *fields)) if view else tensor
-                run(*arguments)
-        results = [None if number is None else tensors[number] for number in self.results]
-        return tuple(results) if self.returns_tuple else results[0]
-
-
-class Recorder(watch.Watch):
-    """Lives for one call. `allocate` and `launch` add to it as the operator runs, and `record` ends it."""
-
-    def __init__(self, tensors: list[torch.Tensor]) -> None:
-        self.tensors = tensors
-        self.allocations: list[Allocation] = []
-        self.launches: list[tuple[Callable[..., object], list[Any]]] = []
-
-    def record(self, result: Any) -> Record | None:
-        """None unless the launches used each tensor and no other, and the results are among those tensors.
-
-        That rules out a tensor that was copied, one that was given twice, and a result that is a view.
-        """
-        if self.touched_data or not self.launches:
-            return None
-        numbers = {id(tensor): number for number, tensor in enumerate(self.tensors)}
-        launches, used = [], set()
-        for run, arguments in self.launches:
-            gaps: list[Gap] = []
-            for position, argument in enumerate(arguments):
-                if type(argument) in _PLAIN:
-                    continue
-                tensor, view, fields = argument, None, ()
-                if isinstance(argument, tuple) and argument:
-                    tensor, view, fields = argument[0], type(argument), argument[1:]
-                    if not _PLAIN.issuperset(map(type, fields)):
-                        return None
-                    if type(tensor) in _PLAIN:
-                        continue
-                number = numbers.get(id(tensor))
-                if number is None and (number := self._number_by_address(tensor)) is None:
-                    return None
-                arguments[position] = None
-                gaps.append((position, number, view, fields))
-                used.add(number)
-            launches.append((run, arguments, gaps))
-        returns_tuple = type(result) is tuple
-        parts = result if returns_tuple else [result]
-        results = [None if part is None else numbers.get(id(part), -1) for part in parts]
-        if len(used) < len(self.tensors) or -1 in results:
-            return None
-        return Record(self.tensors[0].device, self.allocations, launches, results, returns_tuple)
-
-    def _number_by_address(self, view: object) -> int | None:
-        """A kernel gets only an address and a type, so a view may stand for the one tensor that has both."""
-        if not isinstance(view, torch.Tensor):
-            return None
-        address = view.data_ptr()
-        found = [number for number, tensor in enumerate(self.tensors) if tensor.data_ptr() == address]
-        return found[0] if len(found) == 1 and self.tensors[found[0]].dtype == view.dtype else None
-
-
-RECORDS: dict[Hashable, Record | None] = {}
+RECORDS: dict[Hashable, Record | RecordsByPlan | None] = {}
 """By the description of a call. None marks one that cannot be replayed."""
 
 _UNSEEN = object()
@@ -144,24 +65,89 @@ def replayable(operator: Callable[P, R]) -> Callable[P, R]:
             return operator(*args, **kwargs)
         arguments = (*args, *kwargs.values())
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
-        key = (operator, *map(_describe, arguments), tuple(kwargs), torch.is_grad_enabled())
+        key = (operator, *map(describe, arguments), tuple(kwargs), torch.is_grad_enabled())
         record = RECORDS.get(key, _UNSEEN)
         if isinstance(record, Record):
-            return record.replay(tensors)  # type: ignore[no-any-return]
+            return record.replay(tensors, ())  # type: ignore[no-any-return]
         if record is None:
             return operator(*args, **kwargs)
-        recorder = Recorder(tensors)
-        token = _recorder.set(recorder)
-        try:
-            result = recorder.run(operator, *args, **kwargs)
-        finally:
-            _recorder.reset(token)
-        if len(RECORDS) >= MOST_RECORDS:
-            RECORDS.clear()
+        recorder = Recorder(tensors, at_any_length=False)
+        result = _run_recorded(recorder, partial(operator, *args, **kwargs))
         RECORDS[key] = recorder.record(result)
         return result
 
     return call
+
+
+def replayable_at_any_length(*per_token: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """As `replayable`, but one record serves every length of the [batch, length, ...] tensors named here.
+
+    The operator's first parameter must be one of them. Whatever else depends on the length, the operator
+    must take from `follow_length`, or from those tensors as `describe_at_any_length` sees them.
+    """
+
+    def decorate(operator: Callable[P, R]) -> Callable[P, R]:
+        names, varying = tuple(inspect.signature(operator).parameters), frozenset(per_token)
+
+        @wraps(operator)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            first = args[0] if args else kwargs.get(names[0])
+            has_length = isinstance(first, torch.Tensor) and first.ndim > 1
+            if not (ENABLED and has_length) or kwargs.get("validate_data") or _recorder.get():
+                return operator(*args, **kwargs)
+            length = first.shape[1]  # type: ignore[union-attr]
+            arguments, given = (*args, *kwargs.values()), (*names[: len(args)], *kwargs)
+            tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+            descriptions = [
+                describe_at_any_length(argument, length) if name in varying else describe(argument)
+                for name, argument in zip(given, arguments, strict=False)
+            ]
+            # Torch lays out an axis of 0 or 1 by rules of its own, and Triton widens an integer from 2³¹ on.
+            kind = min(length, 2), length >> 31
+            key = (operator, *descriptions, len(args), given, kind, torch.is_grad_enabled())
+            known = RECORDS.get(key)
+            if isinstance(known, RecordsByPlan):
+                choices, counts = known.plan(length)
+                if record := known.records.get(choices):
+                    return record.replay(tensors, counts)  # type: ignore[no-any-return]
+            recorder = Recorder(tensors, at_any_length=True)
+            result = _run_recorded(recorder, partial(operator, *args, **kwargs))
+            # A failure is not kept, or one warm-up with the same tensor as q and k would slow all lengths.
+            if recorder.plan and (record := recorder.record(result)):
+                if not isinstance(known, RecordsByPlan):
+                    known = RECORDS[key] = RecordsByPlan(lru_cache(RECENT_LENGTHS)(recorder.plan), {})
+                known.records[known.plan(length)[0]] = record
+            return result
+
+        return call
+
+    return decorate
+
+
+def _run_recorded(recorder: Recorder, call: Callable[[], R]) -> R:
+    if len(RECORDS) >= MOST_RECORDS:
+        RECORDS.clear()
+    token = _recorder.set(recorder)
+    try:
+        return recorder.run(call)
+    finally:
+        _recorder.reset(token)
+
+
+def follow_length(counts: Counts, make_plan: Callable[[], Plan]) -> Counts:
+    """Mark a named tuple of counts, so that a record takes them from the plan, which must hold no data.
+
+    A marked count may be a size in `allocate`, the programs of `launch`, or an argument of its kernel that is
+    listed in `do_not_specialize`.
+    """
+    recorder = _recorder.get()
+    if recorder is None or not recorder.at_any_length:
+        return counts
+    recorder.plan = recorder.paused(make_plan)
+    marked = [Count(count) for count in counts]
+    for place, count in enumerate(marked):
+        count.place = place
+    return tuple.__new__(type(counts), marked)
 
 
 def allocate(
@@ -175,7 +161,10 @@ def allocate(
         return _new_tensor(like, shape, dtype, zeroed)
     tensor = recorder.paused(_new_tensor, like, shape, dtype, zeroed)
     recorder.tensors.append(tensor)
-    recorder.allocations.append((tensor.shape, tensor.stride(), tensor.dtype, zeroed))
+    if shape is not None and Count in map(type, shape):
+        recorder.allocations.append((shape, None, tensor.dtype, zeroed))
+    else:
+        recorder.allocations.append((tensor.shape, tensor.stride(), tensor.dtype, zeroed))
     return tensor
 
 
@@ -189,12 +178,14 @@ def launch(kernel: Any, programs: int, /, *arguments: object, **options: object)
     except KeyError as missing:
         raise TypeError(f"the launch of {kernel.fn.__name__} lacks the argument {missing}") from None
     device = next(tensor.device for tensor in map(_tensor_in, values) if tensor is not None)
-    run, recorder = kernel[(programs,)], _recorder.get()
+    run, recorder = kernel[(int(programs),)], _recorder.get()
+    plain = [int(v) if type(v) is Count else v for v in values] if recorder and recorder.plan else values
     with launching_on(device):
-        compiled = recorder.paused(run, *values, **options) if recorder else run(*values, **options)
+        compiled = recorder.paused(run, *plain, **options) if recorder else run(*plain, **options)
     if recorder:
         direct = device.type == "cuda" and not INTERPRETING
-        recorder.launches.append((compiled[(programs, 1, 1)] if direct else partial(run, **options), values))
+        launcher = compiled.__getitem__ if direct else lambda grid: partial(kernel[grid], **options)
+        recorder.launches.append((launcher, programs, values))
 
 
 def take_views(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -215,23 +206,6 @@ def _parameters(function: Callable[..., object]) -> list[tuple[Any, ...]]:
     """Each parameter's name and, if it has one, its default."""
     parameters = inspect.signature(function).parameters.values()
     return [(p.name,) if p.default is p.empty else (p.name, p.default) for p in parameters]
-
-
-def _describe(argument: object) -> Hashable:
-    """All that a check or a launch may depend on. Triton compiles for a pointer's alignment."""
-    if isinstance(argument, torch.Tensor):
-        aligned = argument.data_ptr() % 16 == 0
-        return (
-            argument.shape,
-            argument.stride(),
-            argument.dtype,
-            argument.device,
-            aligned,
-            argument.requires_grad,
-        )
-    if argument is None or isinstance(argument, (int, float, str)):
-        return argument
-    return repr(argument)
 
 
 def _tensor_in(argument: object) -> torch.Tensor | None:
