@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 
 from kernlane.model.results import BUILD, Result, State
-from kernlane.util.text import clip, describe_exit, first_line, last_error, last_line, tail
+from kernlane.util.text import clip, describe_exit, first_line, last_line, tail
 
 # As gcc, clang, nvcc, the linker and CMake write it. pip and make then add errors that say nothing.
 _COMPLAINT = re.compile(
     r"^.*(?:\d\)?: (?:fatal )?error\b|undefined reference|\b(?:fatal|error) {2,}: |CMake Error).*",
     re.MULTILINE,
 )
+_EXCEPTION = re.compile(r"^ *[\w.]+Error: .*", re.MULTILINE)  # In setup.py, say.
 _LINES_BEFORE = 3
 
 
@@ -20,12 +21,11 @@ def failure(code: int | None, log: Path, root: Path, limit: float) -> Result:
     if code is None:
         message = f"the build was still running after {limit:g} s, and was killed; see build_timeout"
         return Result(BUILD, State.TIMEOUT, limit, message, clip(output), log.name)
-    if complaint := _COMPLAINT.search(output):
+    why = last_line(output)
+    if complaint := _COMPLAINT.search(output) or _EXCEPTION.search(output):
         why = first_line(complaint[0])
         output = "\n".join(
             output.splitlines()[max(0, output.count("\n", 0, complaint.start()) - _LINES_BEFORE) :]
         )
-    else:
-        why = last_error(re.sub(r"(?m)^ +", "", output)) or last_line(output)
     message = f"the build {describe_exit(code)}: {why}".removesuffix(": ")
     return Result(BUILD, State.ERROR, message=message, output=clip(output), log=log.name)

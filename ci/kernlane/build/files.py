@@ -17,11 +17,12 @@ from kernlane.util.text import say
 
 _SUBMODULE_MODE = "160000"
 _LIBRARY = re.compile(r".*\.so(\.\d+)*")
+_COMPILED = re.compile(r".*\.(so(\.\d+)*|o|a|cubin|fatbin)")
 # What building and running leave behind. Such a path is source only if git tracks it.
 _LEFTOVER = re.compile(
-    r"""
+    rf"""
     (.*/)?(\.[^/]+|[^/]+\.egg-info|__pycache__|build|_skbuild|CMakeFiles|dist|node_modules|site-packages)/.*
-    | .*\.(so(\.\d+)*|o|a|cubin|fatbin|pyc|log|out|err) | (.*/)?CMakeCache\.txt
+    | {_COMPILED.pattern} | .*\.(pyc|log|out|err) | (.*/)?CMakeCache\.txt
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -48,6 +49,8 @@ class SourceFiles:
             else:
                 shutil.copyfile(original, copy)
                 copy.chmod(0o755 if _is_executable(original) else 0o644)
+                if _COMPILED.fullmatch(name):
+                    os.utime(copy, (1, 1))  # If make has a rule for a committed one, it must use it.
         return SourceFiles(folder, self.names)
 
     def _content(self, name: str) -> str:

@@ -35,7 +35,7 @@ def departure(then: Result, now: Result) -> Departure | None:
 
 
 def _plain(line: str) -> str:
-    return _INCIDENTAL.sub("", line)
+    return _INCIDENTAL.sub("", line.removeprefix("AssertionError: "))
 
 
 def _exception(line: str) -> str:

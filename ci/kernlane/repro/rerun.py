@@ -12,6 +12,7 @@ from kernlane.build.copy import anchor_mount
 from kernlane.build.project import built
 from kernlane.config.request import Kind, Options, Request, Selection
 from kernlane.config.settings import Project, load_project
+from kernlane.config.world import Volume
 from kernlane.contract.allotment import divide_machine, lane_width
 from kernlane.engines.base import Engine
 from kernlane.engines.choose import RUNTIMES, require_runtime
@@ -135,11 +136,11 @@ def _project(run: Manifest, tree: Tree) -> Project:
     project = load_project(tree.root)
     if run.variant in project.settings.variants:
         project = project.with_variant(run.variant)
-    settings = replace(
-        project.settings,
-        build=project.settings.build or run.build,
-        mounts=tuple(anchor_mount(mount, tree.checkout) for mount in project.settings.mounts),
+    mounts = tuple(
+        mount if (tree.root / Volume.parse(mount).source).exists() else anchor_mount(mount, tree.checkout)
+        for mount in project.settings.mounts
     )
+    settings = replace(project.settings, build=project.settings.build or run.build, mounts=mounts)
     return replace(project, settings=settings)
 
 
