@@ -28,7 +28,7 @@ from kernlane.model.results import Result
 from kernlane.util.errors import CannotRunError
 from kernlane.util.git import find_top
 from kernlane.util.stamped_files import start_log
-from kernlane.util.text import say
+from kernlane.util.text import describe_exit, say
 
 _POLL_SECONDS = 0.1
 
@@ -109,14 +109,15 @@ def _command(request: Request, work: Path, words: list[str], log: Path, gpus: tu
         variables(request),
         gpus,
         world=request.world,
+        also_write=(work, ccache),
     )
 
 
 def _wait_for(command: Command, engine: Engine, limit: float, cancelled: threading.Event) -> int | None:
     """The exit code, or nothing if the command hung."""
     deadline = time.monotonic() + limit
-    with masking_logs(command):
-        process = engine.start(command)
+    with masking_logs(command) as masked:
+        process = engine.start(masked)
         try:
             while (code := process.poll()) is None and time.monotonic() < deadline:
                 if cancelled.wait(_POLL_SECONDS):
@@ -125,6 +126,8 @@ def _wait_for(command: Command, engine: Engine, limit: float, cancelled: threadi
             process.stop()
     if cancelled.is_set():
         raise CannotRunError("the run was cancelled during the build")
+    if code is not None and code < 0:
+        raise CannotRunError(f"the build was stopped from outside: its supervisor {describe_exit(code)}")
     return code
 
 
@@ -178,4 +181,4 @@ class _EngineInBuild:
 
     def _inside(self, command: Command) -> Command:
         env = {**command.env, "PATH": self.search_path, "VIRTUAL_ENV": str(self.work / VENV)}
-        return replace(command, env=env)
+        return replace(command, env=env, also_read=(*command.also_read, self.work))
