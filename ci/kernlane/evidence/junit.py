@@ -1,11 +1,15 @@
 """kernlane's own JUnit XML, in and out."""
 
+import contextlib
+import functools
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement
+from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement, tostring
+from xml.sax.saxutils import XMLGenerator, escape
+from xml.sax.xmlreader import AttributesImpl
 
 from kernlane.model.results import Result, State
 from kernlane.util.errors import UsageError
@@ -15,6 +19,7 @@ from kernlane.util.typed_data import parse, plain
 
 # JUnit has no place for a node id or for most of our states, so a shard's file has the result here.
 _RESULT_PROPERTY = "kernlane"
+_QUOTES = {'"': "&quot;"}
 _TAGS = {
     State.CRASHED: "error",
     State.TIMEOUT: "error",
@@ -31,13 +36,57 @@ def write_junit(path: Path, suites: Mapping[str, Collection[Result]], run: str |
     """With `run`, the file is a shard's, which `read_junit` reads back."""
     stamp = {key: str(value) for key, value in STAMP.items()} | ({"run": run} if run else {})
     everything = [result for results in suites.values() for result in results]
-    root = Element("testsuites", stamp | _statistics(everything))
-    for name, results in suites.items():
-        suite = _add(root, "testsuite", name=name, **_statistics(results))
-        for result in results:
-            _add_case(suite, result, whole=bool(run))
+    # Case by case, since a tree of 100,000 takes seconds to build and to walk.
     with replacing(path) as file:
-        ElementTree(root).write(file, "unicode", xml_declaration=True)
+        document = XMLGenerator(file, "utf-8")
+        document.startDocument()
+        with _inside(document, "testsuites", stamp | _statistics(everything)):
+            for name, results in suites.items():
+                with _inside(document, "testsuite", {"name": printable(name)} | _statistics(results)):
+                    file.writelines(_case_text(result, whole=bool(run)) for result in results)
+
+
+@contextlib.contextmanager
+def _inside(document: XMLGenerator, tag: str, attributes: dict[str, str]) -> Iterator[None]:
+    document.startElement(tag, AttributesImpl(attributes))
+    yield
+    document.endElement(tag)
+
+
+def _case_text(result: Result, *, whole: bool) -> str:
+    # Of a plain pass, the journal's record is enough.
+    is_plain = result.state is State.PASSED and not result.message and result.id.isprintable()
+    seconds = f"{result.seconds:.3f}"
+    if is_plain and not result.output:
+        return _blank_case().format(*_names(escape(result.id, _QUOTES)), seconds)
+    case = _new_case(*_names(result.id), seconds)
+    if whole and not is_plain:
+        stored = json.dumps({key: value for key, value in plain(result).items() if key != "output"})
+        _add(case[0], "property", name=_RESULT_PROPERTY, value=stored)
+    if tag := _TAGS.get(result.state):
+        text = "\n\n".join(filter(None, [result.message, result.repro]))
+        _add(case, tag, text, message=first_line(result.message), type=result.state)
+    if result.output:
+        _add(case, "system-out", result.output)
+    return tostring(case, "unicode")
+
+
+@functools.cache
+def _blank_case() -> str:
+    """Plain passes differ only in four values, so ElementTree writes one for them all."""
+    return tostring(_new_case("{0}", "{1}", "{2}", "{3}"), "unicode")
+
+
+def _names(test_id: str) -> tuple[str, str, str]:
+    file, _, name = test_id.partition("::")
+    return test_id, file.removesuffix(".py").replace("/", "."), name or file
+
+
+def _new_case(test_id: str, module: str, name: str, seconds: str) -> Element:
+    case = Element("testcase", name=printable(name), classname=printable(module), time=seconds)
+    case.tail = "\n"
+    _add(_add(case, "properties"), "property", name="nodeid", value=test_id)
+    return case
 
 
 def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
@@ -56,24 +105,6 @@ def _statistics(results: Collection[Result]) -> dict[str, str]:
         "skipped": str(tags["skipped"]),
         "time": f"{sum(result.seconds for result in results):.3f}",
     }
-
-
-def _add_case(suite: Element, result: Result, *, whole: bool) -> None:
-    file, _, name = result.id.partition("::")
-    module = file.removesuffix(".py").replace("/", ".")
-    case = _add(suite, "testcase", name=name or file, classname=module, time=f"{result.seconds:.3f}")
-    case.tail = "\n"
-    properties = _add(case, "properties")
-    _add(properties, "property", name="nodeid", value=result.id)
-    # Of a plain pass, the journal's record is enough.
-    if whole and (result.state is not State.PASSED or result.message or not result.id.isprintable()):
-        stored = json.dumps({key: value for key, value in plain(result).items() if key != "output"})
-        _add(properties, "property", name=_RESULT_PROPERTY, value=stored)
-    if tag := _TAGS.get(result.state):
-        text = "\n\n".join(filter(None, [result.message, result.repro]))
-        _add(case, tag, text, message=first_line(result.message), type=result.state)
-    if result.output:
-        _add(case, "system-out", result.output)
 
 
 def read_junit(path: Path, run: str, known: Mapping[str, Result]) -> list[Result]:

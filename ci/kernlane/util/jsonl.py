@@ -37,7 +37,15 @@ class Journal:
             file.seek(self._offset)
             *lines, unfinished = file.read().split(b"\n")
             self._offset = file.tell() - len(unfinished)
-        return [record for record in map(_decode, lines) if isinstance(record, dict)]
+        return [record for record in _decode_all(lines) if isinstance(record, dict)]
+
+
+def _decode_all(lines: list[bytes]) -> list[object]:
+    """In one call, which is several times quicker, unless a line is torn."""
+    together = _decode(b"[" + b",".join(lines) + b"]")
+    return (
+        together if isinstance(together, list) and len(together) == len(lines) else list(map(_decode, lines))
+    )
 
 
 def _decode(line: bytes) -> object:
