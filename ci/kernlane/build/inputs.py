@@ -64,15 +64,14 @@ def build_key(request: Request, engine: Engine, top: Path, source_digest: str, h
 def _host_tools(engine: HostEngine, top: Path) -> list[object]:
     """What an image's id stands for in a container."""
     others = [entry for entry in engine.python_path if entry != IMPORT_ROOT]
-    outside = [str(entry) for entry in others if not entry.resolve().is_relative_to(top)]
     # The names of these folders hold each package's version.
-    sites = [*outside, *(entry for entry in sys.path if entry.endswith("-packages"))]
-    packages = sorted(str(info) for site in sites for info in Path(site).glob("*.*-info"))
+    sites = [*others, *(Path(entry) for entry in sys.path if entry.endswith("-packages"))]
+    packages = sorted(info.name for site in sites for info in site.glob("*.dist-info"))
     compilers = [Path(found).resolve() for tool in _TOOLS if (found := shutil.which(tool))]
     return [
         sys.prefix,
         sys.version,
-        outside,
+        [entry for entry in others if not entry.resolve().is_relative_to(top)],
         packages,
         [(compiler, compiler.stat().st_mtime) for compiler in compilers],
         {name: value for name, value in os.environ.items() if _TOOL_VARIABLE.fullmatch(name)},

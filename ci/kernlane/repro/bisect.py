@@ -86,7 +86,9 @@ def _try_ends(
     tree.switch(good)
     judged = judge_commit(record, tree, engine, cancelled, good[:8])
     if judged.departure and judged.step is Step.BAD:
-        raise CannotRunError(f"{good[:8]} is not good, though {judged.departure}; give --good another commit")
+        raise CannotRunError(
+            f"at {good[:8]} the test is bad too, but {judged.departure}; give --good another commit"
+        )
     if judged.step is not Step.GOOD:
         why = "is bad too, so look to the stack or the machine" if judged.step is Step.BAD else "does not run"
         raise CannotRunError(f"at {good[:8]} the test {why}; or give --good another commit")
