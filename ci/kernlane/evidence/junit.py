@@ -1,15 +1,13 @@
 """kernlane's own JUnit XML, in and out."""
 
-import contextlib
 import functools
+import html
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement, tostring
-from xml.sax.saxutils import XMLGenerator, escape
-from xml.sax.xmlreader import AttributesImpl
 
 from kernlane.model.results import Result, State
 from kernlane.util.errors import UsageError
@@ -19,7 +17,7 @@ from kernlane.util.typed_data import parse, plain
 
 # JUnit has no place for a node id or for most of our states, so a shard's file has the result here.
 _RESULT_PROPERTY = "kernlane"
-_QUOTES = {'"': "&quot;"}
+_GAP = "\0"  # In no printable text.
 _TAGS = {
     State.CRASHED: "error",
     State.TIMEOUT: "error",
@@ -36,21 +34,16 @@ def write_junit(path: Path, suites: Mapping[str, Collection[Result]], run: str |
     """With `run`, the file is a shard's, which `read_junit` reads back."""
     stamp = {key: str(value) for key, value in STAMP.items()} | ({"run": run} if run else {})
     everything = [result for results in suites.values() for result in results]
-    # Case by case, since a tree of 100,000 takes seconds to build and to walk.
+    root = Element("testsuites", stamp | _statistics(everything))
+    for name, results in suites.items():
+        _add(root, "testsuite", name=name, **_statistics(results)).text = _GAP
+    # The cases go into the gaps one by one, since a tree of 100,000 takes seconds to build and to walk.
+    opening, *closings = tostring(root, "utf-8", xml_declaration=True).decode().split(_GAP)
     with replacing(path) as file:
-        document = XMLGenerator(file, "utf-8")
-        document.startDocument()
-        with _inside(document, "testsuites", stamp | _statistics(everything)):
-            for name, results in suites.items():
-                with _inside(document, "testsuite", {"name": printable(name)} | _statistics(results)):
-                    file.writelines(_case_text(result, whole=bool(run)) for result in results)
-
-
-@contextlib.contextmanager
-def _inside(document: XMLGenerator, tag: str, attributes: dict[str, str]) -> Iterator[None]:
-    document.startElement(tag, AttributesImpl(attributes))
-    yield
-    document.endElement(tag)
+        file.write(opening)
+        for results, closing in zip(suites.values(), closings, strict=True):
+            file.writelines(_case_text(result, whole=bool(run)) for result in results)
+            file.write(closing)
 
 
 def _case_text(result: Result, *, whole: bool) -> str:
@@ -58,7 +51,7 @@ def _case_text(result: Result, *, whole: bool) -> str:
     is_plain = result.state is State.PASSED and not result.message and result.id.isprintable()
     seconds = f"{result.seconds:.3f}"
     if is_plain and not result.output:
-        return _blank_case().format(*_names(escape(result.id, _QUOTES)), seconds)
+        return _blank_case().format(*_names(html.escape(result.id)), seconds)
     case = _new_case(*_names(result.id), seconds)
     if whole and not is_plain:
         stored = json.dumps({key: value for key, value in plain(result).items() if key != "output"})

@@ -234,4 +234,4 @@ class Attempt:
 
     def _emit(self, worker: str, result: Result) -> None:
         self._saw_bad |= result.state.is_bad
-        self._report(replace(result, log=f"{self.folder.name}/{log_path(self.folder, worker).name}"))
+        self._report(replace(result, log=f"{self.folder.name}/{layout.WORKER_LOG.name(worker)}"))

@@ -113,10 +113,10 @@ class LaneRun:
     def _attempt(self, cases: Sequence[Case], workers: int, record: Callable[[Result], None]) -> None:
         if self._halt_reason or self._launcher.cancelled.is_set():
             return
-        asked = {case.id for case in cases}
+        asked, keeper = {case.id for case in cases}, self._first.folder.path.name
 
         def report(result: Result) -> None:
-            located = replace(result, log=f"../{self._first.folder.path.name}/{result.log}")
+            located = replace(result, log=f"../{keeper}/{result.log}")
             (record if result.id in asked else self._record_fault)(located)
 
         folder = self._new_attempt_folder()

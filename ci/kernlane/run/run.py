@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -31,6 +30,7 @@ from kernlane.util.full_disk import write_record_over
 from kernlane.util.scratch import clear_abandoned
 from kernlane.util.stamped_files import DamagedFileError, is_ours, locked, write_record
 
+_PAUSE_PER_TEST = 0.01
 _KILLED = "the run was killed, or is still going; `kernlane matrix` on this folder shows how far it got"
 
 
@@ -151,12 +151,12 @@ def _run_lanes(runs: list[LaneRun], ledgers: list[Ledger], cancelled: threading.
 
 
 def _save_until_done(futures: list[Future[None]], ledgers: list[Ledger]) -> None:
-    pause, pending = 1.0, set(futures)
+    # A save costs more for a larger suite, and the journals have every result anyway.
+    pause = max(1.0, _PAUSE_PER_TEST * sum(len(ledger.cases) for ledger in ledgers))
+    pending = set(futures)
     while pending:
         done, pending = wait(pending, pause, FIRST_EXCEPTION)
-        started = time.monotonic()
         for ledger in ledgers:
             ledger.save()
-        pause = max(1.0, 20 * (time.monotonic() - started))  # A huge suite must not be slowed by this.
         for future in done:
             future.result()

@@ -27,6 +27,7 @@ class Ledger:
         self.cases = plan.shards[manifest.shard - 1]
         self.manifest = manifest
         self._announce = announce
+        self._journal = folder.journal()
         self._lock = threading.Lock()
         unreported = {
             test: Result(test, State.MISSING, message="the run ended before this test reported")
@@ -37,7 +38,7 @@ class Ledger:
 
     def record(self, result: Result) -> None:
         with self._lock:
-            self.folder.journal().append(plain(result))
+            self._journal.append(plain(result))
             self.results[result.id] = result
             self._unsaved = True
             self._announce(result)
