@@ -8,17 +8,18 @@ The first release wrote the same records uncompressed, as `.json`.
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from kernlane.history.entries import ColumnEntry, Entry, digest
+from kernlane.history.entries import BenchmarkEntry, ColumnEntry, Entry, digest
 from kernlane.util.stamped_files import COMPRESSED, DamagedFileError, is_ours, read_record, write_record
 
 E = TypeVar("E", bound=Entry)
 
 # For times to plan by, the last run may have been a partial one.
 _RUNS_FOR_COSTS = 3
+_SHELVES: dict[type[Entry], str] = {ColumnEntry: "tests", BenchmarkEntry: "benchmarks"}
 
 
 class Store:
@@ -49,6 +50,20 @@ class Store:
                 seen.update(earlier.runs)
                 yield earlier
 
+    def left_behind(self, present: Sequence[Entry], kind: type[E], most: int) -> Iterator[tuple[E, int]]:
+        """The last entry of each other name, with how many runs have followed it, if fewer than `most`."""
+        own = list(map(self._path, present))
+        folders = {path.parent: [_time(other) for other in _newest_first(path.parent)] for path in own}
+        if not own or any(time > _time(path) for path in own for time in folders[path.parent]):
+            return  # An older run, merged again.
+        for folder in sorted(set((self._folder / _SHELVES[kind]).glob("*")) - folders.keys()):
+            last = _newest_first(folder)[:1]
+            age = max(
+                sum(time > _time(path) for path in last for time in times) for times in folders.values()
+            )
+            if age < most:
+                yield from ((entry, age) for entry in self._read(last, kind))
+
     def latest_columns(self) -> Iterator[ColumnEntry]:
         for folder in sorted(self._folder.glob("tests/*")):
             yield from itertools.islice(self._read(_newest_first(folder), ColumnEntry), _RUNS_FOR_COSTS)
@@ -61,9 +76,8 @@ class Store:
                 self.complaints.append(f"left out of the history: {error}")
 
     def _path(self, entry: Entry) -> Path:
-        shelf = "tests" if isinstance(entry, ColumnEntry) else "benchmarks"
         name = "-".join(re.findall(r"[a-z0-9_]+", entry.name.lower())) or "unnamed"
-        folder, runs = self._folder / shelf / name, digest(sorted(entry.runs))
+        folder, runs = self._folder / _SHELVES[type(entry)] / name, digest(sorted(entry.runs))
         # An input with no time of its own keeps that of its first merge.
         known = next(folder.glob(f"[0-9]*-{runs}.json*"), None)
         time = _time(known) if known else re.sub(r"[^\dT]", "", entry.started.partition("+")[0])

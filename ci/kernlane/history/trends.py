@@ -1,37 +1,42 @@
-"""Compare an entry with those before it, which come newest first. All pure."""
+"""Compare a column's entry with those before it, which come newest first. All pure."""
 
 import itertools
-import math
-import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernlane.history.entries import BenchmarkEntry, ColumnEntry
-from kernlane.model.results import COLLECTION, SUITE, TEST_PROCESS, State, holders
-from kernlane.model.timings import Timing
-from kernlane.model.trends import Change, Trend
+from kernlane.history.entries import ColumnEntry
+from kernlane.model.results import BUILD, COLLECTION, SUITE, TEST_PROCESS, State, holders
+from kernlane.model.signature import XPASS
+from kernlane.model.trends import Change, ColumnPast, Onset, PastRun, Trend
 from kernlane.util.text import counted
 
-_WINDOW = 14  # runs
+WINDOW = 14  # runs
 _REACH = 100  # runs, in search of a last pass
 _FLIPS_OF_A_FLAKY_TEST = 3  # Two are one breakage and its fix.
 _DRIFT = 0.1  # of the tolerance
-_NOISE_WIDTHS = 4
-_LEAST_SLOWDOWN = 0.05  # Two cards of one model can differ by more than either's noise.
-_MAD_TO_DEVIATION = 1.4826
 
 Finding = tuple[Trend, str, str]  # With its test, and the detail.
 
 
-def column_changes(now: ColumnEntry, earlier: Iterator[ColumnEntry]) -> list[Change]:
-    recent = list(itertools.islice(earlier, _WINDOW))
+def column_trends(now: ColumnEntry, earlier: Iterator[ColumnEntry]) -> tuple[ColumnPast, list[Change]]:
+    recent = list(itertools.islice(earlier, WINDOW))
+    onsets = _onsets(now, itertools.chain(recent, itertools.islice(earlier, _REACH - WINDOW)))
     findings = [
-        *_failing(now, itertools.chain(recent, itertools.islice(earlier, _REACH - _WINDOW))),
+        *itertools.starmap(_failing, onsets.items()),
         *_fixed(now, recent),
         *_flaky([now, *recent]),
         *_drifting(now, recent),
         *_vanished(now, recent),
     ]
-    return [Change(trend, now.name, test, detail) for trend, test, detail in findings]
+    shown = [*reversed(recent[: WINDOW - 1]), now]
+    past = ColumnPast(tuple(entry.run for entry in shown), tuple(_states(e, now) for e in shown), onsets)
+    return past, [Change(trend, now.name, test, detail) for trend, test, detail in findings]
+
+
+def _states(entry: ColumnEntry, now: ColumnEntry) -> dict[str, State]:
+    """With the passes that are only implied."""
+    absent = now.causes.keys() - entry.states.keys()
+    implied = {test: state for test in absent if (state := entry.state_of(test))}
+    return entry.states | implied if implied else entry.states
 
 
 def _verdict(entry: ColumnEntry, test: str) -> State | None:
@@ -40,22 +45,44 @@ def _verdict(entry: ColumnEntry, test: str) -> State | None:
     return state if state and (state.is_pass or state.is_bad) else None
 
 
-def _failing(now: ColumnEntry, earlier: Iterator[ColumnEntry]) -> Iterator[Finding]:
+def _onsets(now: ColumnEntry, earlier: Iterator[ColumnEntry]) -> dict[str, Onset]:
     """Go back as far as it takes to find each bad test's last pass."""
     first_bad = {test: now for test, state in now.states.items() if state.is_bad}
-    last_good: dict[str, ColumnEntry] = {}
-    open_cases = set(first_bad)
+    last_good: dict[str, PastRun] = {}
+    open_cases, changed = set(first_bad), set()
     while open_cases and (entry := next(earlier, None)):
-        for test in list(open_cases):
-            if state := _verdict(entry, test):
-                (first_bad if state.is_bad else last_good)[test] = entry
+        for test in open_cases:
+            state = entry.state_of(test)
+            if state is None or state in (State.SKIPPED, State.MISSING):
+                continue
+            if state.is_pass:
+                last_good[test] = entry.run
+            elif test in changed or not _same_cause(now, entry, test):
+                changed.add(test)
+            else:
+                first_bad[test] = entry
         open_cases -= last_good.keys()
-    for test, first in first_bad.items():
-        good = f"last passed {last_good[test]}" if test in last_good else "no pass is on record"
-        if first is now:
-            yield Trend.NEWLY_FAILING, test, good
-        else:
-            yield Trend.STILL_FAILING, test, f"first bad run {first}; {good}"
+    return {
+        test: Onset(first is now, first.run, last_good.get(test), test in changed)
+        for test, first in first_bad.items()
+    }
+
+
+def _same_cause(now: ColumnEntry, then: ColumnEntry, test: str) -> bool:
+    """Where the earlier cause is not on record, only a crash, a hang or a strict pass is surely another."""
+    if test in then.causes:
+        return then.causes[test] == now.causes[test]
+    states = {now.states[test], then.states[test]}
+    is_sharp = now.causes[test] == XPASS or not states.isdisjoint({State.CRASHED, State.TIMEOUT})
+    return len(states) == 1 or not is_sharp
+
+
+def _failing(test: str, onset: Onset) -> Finding:
+    good = f"last passed {onset.last_good}" if onset.last_good else "no pass is on record"
+    if onset.is_new:
+        return Trend.NEWLY_FAILING, test, f"its cause has changed; {good}" if onset.had_other_cause else good
+    parts = [f"first bad run {onset.first_bad.time}", good, onset.blame]
+    return Trend.STILL_FAILING, test, "; ".join(filter(None, parts))
 
 
 def _ever(entries: Iterable[ColumnEntry], *, flaky_too: bool = False) -> dict[str, None]:
@@ -104,10 +131,10 @@ def _drifting(now: ColumnEntry, recent: Sequence[ColumnEntry]) -> Iterator[Findi
 def _vanished(now: ColumnEntry, recent: Sequence[ColumnEntry]) -> Iterator[Finding]:
     last = next((entry for entry in recent if entry.selection == now.selection and entry.is_whole), None)
     broken_suite = any(test.endswith(f"::{SUITE}") for test in now.states)
-    if last is None or broken_suite or not now.is_whole:
+    if last is None or broken_suite or BUILD in now.states or not now.is_whole:
         return
     # A fault of a file or a process goes away when it is mended.
-    faults = {COLLECTION, TEST_PROCESS, *holders(test for test in now.states if "::" in test)}
+    faults = {BUILD, COLLECTION, TEST_PROCESS, *holders(test for test in now.states if "::" in test)}
     for test, state in last.states.items():
         if state in (State.SKIPPED, State.MISSING) or test in faults or test.endswith(f"::{SUITE}"):
             continue
@@ -119,34 +146,3 @@ def _vanished(now: ColumnEntry, recent: Sequence[ColumnEntry]) -> Iterator[Findi
 
 def _is_bad(entry: ColumnEntry, test: str) -> bool:
     return test in entry.states and entry.states[test].is_bad
-
-
-def benchmark_changes(now: BenchmarkEntry, earlier: Iterator[BenchmarkEntry]) -> Iterator[Change]:
-    recent = list(itertools.islice(earlier, _WINDOW))
-    for row, timing in now.timings.items():
-        before = [entry.timings[row] for entry in recent if row in entry.timings]
-        if not before or (noise := _noise(timing, before)) is None:
-            continue
-        # The newer half shows a step after a gain, and the older half a slow creep.
-        halves = before[: (len(before) + 1) // 2], before[len(before) // 2 :]
-        usual = min(statistics.median(earlier.microseconds for earlier in half) for half in halves)
-        if timing.microseconds - usual > max(_NOISE_WIDTHS * noise, _LEAST_SLOWDOWN * usual):
-            detail = (
-                f"{timing.microseconds:.1f} µs, {timing.microseconds / usual - 1:.0%} over the usual "
-                f"{usual:.1f} ± {noise:.1f} of {counted(len(before), 'run')}"
-            )
-            yield Change(Trend.SLOWER, now.name, row, detail)
-
-
-def _noise(now: Timing, before: Sequence[Timing]) -> float | None:
-    """The larger of the scatter inside runs and between them. Without either, nothing can be told."""
-    noises = [] if now.noise_microseconds is None else [now.noise_microseconds]
-    if inside := [timing.noise_microseconds for timing in before if timing.noise_microseconds is not None]:
-        noises.append(statistics.median(inside))
-    if len(times := [timing.microseconds for timing in before]) >= 3:
-        # A real change widens the first estimate, and one stray run the second.
-        middle = statistics.median(times)
-        around = statistics.median(abs(time - middle) for time in times)
-        between = statistics.median(abs(a - b) for a, b in itertools.pairwise(times)) / math.sqrt(2)
-        noises.append(_MAD_TO_DEVIATION * min(around, between))
-    return max(noises, default=None)

@@ -14,7 +14,7 @@ from kernlane.model.manifest import Manifest
 from kernlane.model.plan import Measurement
 from kernlane.model.results import Result, State, holders
 from kernlane.model.timings import Benchmark
-from kernlane.model.trends import Change
+from kernlane.model.trends import Change, ColumnPast, Onset, RowPast
 from kernlane.util.errors import CannotRunError
 from kernlane.util.stamped_files import STAMP, read_record
 from kernlane.util.typed_data import plain
@@ -50,6 +50,10 @@ class Column:
     loads: tuple[Load, ...] = ()  # One for each manifest.
     imports: tuple[str, ...] = ()  # In place of manifests, the identities of other producers' files.
     parameters: dict[str, str] = field(default_factory=dict)  # Of each test, as in `Case`.
+    past: ColumnPast | None = None  # If the history has an earlier run of it.
+
+    def onset(self, test: str) -> Onset | None:
+        return self.past.onsets.get(test) if self.past else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +63,7 @@ class Matrix:
     notes: tuple[str, ...] = ()
     benchmarks: tuple[Benchmark, ...] = ()
     changes: tuple[Change, ...] = ()
+    benchmark_pasts: tuple[dict[str, RowPast], ...] = ()  # With a history, one for each benchmark.
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -92,10 +97,11 @@ def count_states(results: Iterable[Result]) -> dict[State, int]:
     return {state: counts[state] for state in State if counts[state]}
 
 
-def render_json(matrix: Matrix) -> Iterator[str]:
+def render_json(matrix: Matrix, causes: list[dict[str, Any]]) -> Iterator[str]:
     """A line for each test, which suits grep, and keeps a large matrix out of memory."""
     head = STAMP | {
         "verdict": matrix.verdict,
+        "causes": causes,
         "problems": matrix.all_problems(),
         "notes": matrix.notes,
         "columns": {column.name: _column_json(column) for column in matrix.columns},

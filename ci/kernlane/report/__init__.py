@@ -7,6 +7,7 @@ from kernlane.contract import layout
 from kernlane.evidence.junit import write_junit
 from kernlane.model.matrix import Matrix, render_json
 from kernlane.model.results import Result, State
+from kernlane.report.causes import analyse
 from kernlane.report.html import render_html
 from kernlane.report.markdown import render_markdown
 from kernlane.report.summary import summarise
@@ -18,10 +19,10 @@ def write_report(matrix: Matrix, folder: Path) -> None:
     if reasons := list(_other_reasons(matrix)):
         suites["kernlane"] = [*suites.get("kernlane", ()), *reasons]
     write_junit(folder / layout.JUNIT, suites)
-    summary = summarise(matrix)
+    summary, causes = summarise(matrix), [cause.as_json() for cause in analyse(matrix).causes]
     write_text(folder / layout.MATRIX_MARKDOWN, render_markdown(summary))
     write_text(folder / layout.MATRIX_HTML, render_html(matrix, summary))
-    write_text(folder / layout.MATRIX_JSON, render_json(matrix))
+    write_text(folder / layout.MATRIX_JSON, render_json(matrix, causes))
 
 
 def _other_reasons(matrix: Matrix) -> Iterator[Result]:

@@ -9,19 +9,22 @@ from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from kernlane.config.request import Kind
 from kernlane.model.matrix import Column, Matrix, count_states
-from kernlane.model.results import State
-from kernlane.model.timings import BenchmarkRow
+from kernlane.model.results import Result, State
 from kernlane.model.trends import Trend
-from kernlane.report.page_data import pack
+from kernlane.report.causes import analyse
+from kernlane.report.charts import charts
+from kernlane.report.page_data import href, pack, stack_pieces
 from kernlane.report.shorten import shown
-from kernlane.report.summary import Summary, facts
+from kernlane.report.summary import Summary, facts, full_text, grouped_changes
 from kernlane.util.stamped_files import TEXT_STAMP
+from kernlane.util.text import EXCERPT_LIMIT, one_line
 
 _TEXT_LIMIT = 2000
+_SCRIPTS = ("data", "elements", "panel", "table", "keyboard", "view")  # Joined into one module.
 _UTC_TIME = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d):\d\d\+00:00")
 # These facts stand above a column's cells, under these labels. The others stand below.
 _HEAD = {"driver": "driver", "CUDA": "CUDA", "torch": "torch", "triton": "triton", "stack": "image"}
@@ -38,13 +41,21 @@ class _Head:
     def is_compiled(self) -> bool:
         return self.column.kind is Kind.COMPILE
 
+    @property
+    def urgency(self) -> int:
+        """Columns with bad cells come first, then those with gaps. The others keep their order."""
+        if any(state.is_bad for state in self.counts):
+            return 0
+        return 1 if State.MISSING in self.counts or (self.column.problems and self.counts) else 2
+
 
 def render_html(matrix: Matrix, summary: Summary) -> str:
-    heads = [_head(column) for column in matrix.columns]
+    heads = sorted(map(_head, matrix.columns), key=lambda head: head.urgency)
+    causes = analyse(matrix).causes
     known = dict.fromkeys(name for head in heads for name in head.facts)
     counts = sum((Counter(head.counts) for head in heads), Counter[State]())
     urgency = list(Trend)
-    style, script = _asset("page.css"), _asset("page.js")
+    style, script = _asset("page.css"), "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
     return _template().render(
         stamp=TEXT_STAMP,
         matrix=matrix,
@@ -56,12 +67,15 @@ def render_html(matrix: Matrix, summary: Summary) -> str:
         facts_below=[name for name in known if name not in _HEAD],
         compiled=sum(head.counts.get(State.PASSED, 0) for head in heads if head.is_compiled),
         wrong_rows=sum(bool(row.error) for benchmark in matrix.benchmarks for row in benchmark.rows),
-        changes=sorted(matrix.changes, key=lambda change: (not change.is_bad, urgency.index(change.trend))),
+        causes=causes,
+        ages={"new": sum(cause.new for cause in causes), "old": sum(cause.old for cause in causes)},
+        changes=grouped_changes(sorted(matrix.changes, key=lambda c: (not c.is_bad, urgency.index(c.trend)))),
+        charts=charts(matrix),
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'",
         style=Markup(style),
         script=Markup(script),
-        cells=Markup(pack(matrix)),
+        cells=Markup(pack(matrix, [head.column for head in heads])),
     )
 
 
@@ -89,7 +103,9 @@ def _template() -> jinja2.Template:
         "thousands": "{:,}".format,
         "microseconds": lambda time: f"{time:,.{0 if time >= 100 else 1}f} µs",
         "percent_of": lambda part, whole: f"{100 * part / whole if whole else 0:.1f}%",
-        "against_peers": _against_peers,
+        "href": href,
+        "stack": _stack,
+        "command": _command,
     }
     return environment.from_string(_asset("page.html.jinja"))
 
@@ -104,12 +120,13 @@ def _duration(seconds: float) -> str:
     return f"{seconds:,.{0 if seconds >= 100 else 1}f} s"
 
 
-def _against_peers(row: BenchmarkRow) -> str:
-    """The comparison with the fastest peer, which is the least flattering."""
-    if not (row.ours and row.peers):
-        return ""
-    peer = min(row.peers, key=lambda name: row.peers[name].microseconds)
-    return f"{row.peers[peer].microseconds / row.ours.microseconds:.2f}× the speed of {peer}"
+def _stack(result: Result) -> list[Markup]:
+    return list(map(escape, stack_pieces(full_text(result))))
+
+
+def _command(command: str) -> Markup:
+    """Part of a command is worse than none."""
+    return escape(one_line(command) if len(command) <= EXCERPT_LIMIT else "")
 
 
 def _asset(name: str) -> str:

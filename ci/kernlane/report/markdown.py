@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kernlane.report.shorten import shown
 from kernlane.report.summary import Cell, Entry, Section, Summary, Table
@@ -10,7 +11,7 @@ from kernlane.util.stamped_files import TEXT_STAMP
 from kernlane.util.text import clip, counted, one_line, printable
 
 # GitHub drops a summary over 1 MiB. These bytes add up to less, with room for the verdict and the last note.
-_PROBLEM_BYTES, _TABLE_BYTES, _SECTION_BYTES = 100_000, 450_000, 450_000
+_CAUSE_BYTES, _PROBLEM_BYTES, _TABLE_BYTES, _SECTION_BYTES = 400_000, 100_000, 350_000, 150_000
 _MAX_COLUMNS = 100
 _CELL_LIMIT, _TEXT_LIMIT, _CODE_LIMIT = 300, 2000, 4000
 # An underscore inside a word means nothing to Markdown, and test names are full of them.
@@ -22,7 +23,7 @@ class _Room:
     """Takes whole pieces while they fit, so the Markdown stays valid, and counts the others."""
 
     def __init__(self, size: int, left_out: Counter[str]) -> None:
-        self._size = size
+        self.size = size
         self.left_out = left_out
 
     def take(self, noun: str, pieces: Iterable[str], head: str = "") -> list[str]:
@@ -30,8 +31,8 @@ class _Room:
         taken: list[str] = []
         for piece in pieces:
             text = piece if taken else head + piece
-            if (size := len(text.encode()) + len("\n\n")) <= self._size:
-                self._size -= size
+            if (size := len(text.encode()) + len("\n\n")) <= self.size:
+                self.size -= size
                 taken.append(text)
             else:
                 self.left_out[noun] += 1
@@ -43,6 +44,7 @@ def render_markdown(summary: Summary) -> str:
     problems, tables, sections = (_Room(n, left_out) for n in (_PROBLEM_BYTES, _TABLE_BYTES, _SECTION_BYTES))
     blocks = [f"<!-- {TEXT_STAMP} -->", f"## {summary.verdict.capitalize()}: {_text(summary.totals)}"]
     blocks += problems.take("problem", (f"**{_text(problem.strip())}**" for problem in summary.problems))
+    blocks.append(_causes(summary.causes, _Room(_CAUSE_BYTES, left_out)))
     blocks += [_table(table, tables) for table in summary.tables]
     # A page is read from the top, a terminal from the bottom.
     blocks += [_section(section, sections) for section in reversed(summary.sections)]
@@ -67,20 +69,42 @@ def _cell(cell: Cell) -> str:
     return f"**{text}**" if cell.state and cell.state.is_bad else text
 
 
+def _causes(causes: Section, room: _Room) -> str:
+    """Every cause gets one line before any gets its example."""
+    head = f"### {causes.title}\n\n"
+    pieces = room.take("cause", (_entry(cause.in_one_line()) for cause in causes.entries), head)
+    if len(pieces) < len(causes.entries):
+        return "\n".join(pieces)
+    for is_whole in (False, True):
+        for number, cause in enumerate(causes.entries):
+            longer = head * (number == 0) + _entry(cause if is_whole else replace(cause, detail=""))
+            if (growth := len(longer.encode()) - len(pieces[number].encode())) <= room.size:
+                pieces[number], room.size = longer, room.size - growth
+            elif is_whole:
+                room.left_out["example"] += 1
+    room.left_out["long command"] += sum(len(c) > _CODE_LIMIT for e in causes.entries for c in e.commands)
+    return "\n".join(pieces)
+
+
 def _section(section: Section, room: _Room) -> str:
-    room.left_out["long command"] += sum(len(entry.command) > _CODE_LIMIT for entry in section.entries)
     head = f"### {_text(section.title)}\n\n"
     return "\n".join(room.take("list item", map(_entry, section.entries), head))
 
 
 def _entry(entry: Entry) -> str:
-    title = _LIST_MARKER.sub(r"\1\\", _text(entry.title).lstrip())
-    lines = [f"- {title}" + (f" (log: {_text(entry.log)})" if entry.log else "")]
+    lines = [f"- {_item(entry.title)}", *(f"  - {_item(remark)}" for remark in entry.remarks)]
+    if entry.log:
+        lines[-1] += f" (log: {_text(entry.log)})"
     if entry.detail:
         lines += _fenced(printable(clip(entry.detail, _CODE_LIMIT)), "text")
-    if 0 < len(entry.command) <= _CODE_LIMIT:  # Part of a command is worse than none.
-        lines += _fenced(one_line(entry.command), "sh")
+    for command in entry.commands:
+        if len(command) <= _CODE_LIMIT:  # Part of a command is worse than none.
+            lines += _fenced(one_line(command), "sh")
     return "\n".join(lines)
+
+
+def _item(text: str) -> str:
+    return _LIST_MARKER.sub(r"\1\\", _text(text).lstrip())
 
 
 def _fenced(text: str, language: str) -> list[str]:

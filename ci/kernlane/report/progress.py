@@ -3,16 +3,19 @@
 import contextlib
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import rich.progress
 from rich.text import Text
 
 from kernlane.model.results import Result, State
+from kernlane.model.signature import signature
 from kernlane.report.terminal import make_console, style_of
 from kernlane.util.text import counted, first_line, one_line
 
 _SECONDS_BETWEEN_LINES = 15
+_LINES_FOR_A_CAUSE = 3
 
 
 class Progress:
@@ -36,6 +39,7 @@ class Progress:
         self._lock = threading.Lock()
         self._waiting: set[str] = set()
         self._total = 0
+        self._seen = Counter[tuple[str, ...]]()  # Bad results, by cause.
         self._last_line = time.monotonic()
 
     @contextlib.contextmanager
@@ -55,12 +59,18 @@ class Progress:
             done = self._total - len(self._waiting)
             self._bar.update(self._task, completed=done)
             if result.state.is_bad:
-                self._say(
-                    f"{result.state}: {result.id}: {first_line(result.message)}", style_of(result.state)
-                )
+                self._say_bad(result)
             if not self._console.is_terminal and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
                 self._last_line = time.monotonic()
                 self._say(f"{done} of {self._total} done")
+
+    def _say_bad(self, result: Result) -> None:
+        cause = signature(result).key
+        self._seen[cause] += 1
+        if self._seen[cause] <= _LINES_FOR_A_CAUSE:
+            more = " (no more of this cause are shown)" * (self._seen[cause] == _LINES_FOR_A_CAUSE)
+            line = f"{result.state}: {result.id}: {first_line(result.message)}{more}"
+            self._say(line, style_of(result.state))
 
     def _say(self, text: str, style: str = "") -> None:
         with contextlib.suppress(OSError):  # A closed terminal must not cost the report.

@@ -2,27 +2,27 @@
 
 import functools
 import itertools
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from kernlane.config.request import Kind
 from kernlane.model.hardware import GIB
 from kernlane.model.manifest import Manifest
 from kernlane.model.matrix import Column, Matrix, Verdict, count_states
 from kernlane.model.results import CompiledKernel, Result, State, file_of
-from kernlane.model.trends import Trend
+from kernlane.model.stacks import without_harness
+from kernlane.model.trends import Change, Trend
+from kernlane.report.causes import Cause, age_of, analyse
+from kernlane.report.causes.parameters import function_of
+from kernlane.report.shorten import shown
 from kernlane.util.text import counted, first_line
 
 _MAX_ENTRIES = 30
 _MAX_FILES = 200
 _NEAR_THE_EDGE = 0.9
-# In a dumped stack, these bury the test's own frames.
-_HARNESS_FRAMES = re.compile(
-    r'^  File "(<.*>|.*/(_?pytest|pluggy|xdist|execnet|kernlane/testing)/.*)", line \d+ in .*\n?',
-    re.MULTILINE,
-)
+_MAX_CAUSES = 1000
+_IN_THE_HEADING = (Trend.NEWLY_FAILING, Trend.STILL_FAILING, Trend.VANISHED)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,12 @@ class Entry:
     title: str
     detail: str = ""
     log: str = ""
-    command: str = ""
+    commands: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()  # Lines between the title and the detail.
+
+    def in_one_line(self) -> "Entry":
+        """A cause's last remark names its example."""
+        return Entry(" · ".join([shown(self.title), *map(shown, self.remarks[-1:])]))
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Section:
 class Summary:
     verdict: Verdict
     totals: str
+    causes: Section
     problems: list[str]
     tables: list[Table]
     sections: list[Section]
@@ -64,9 +70,12 @@ class Summary:
 def summarise(matrix: Matrix) -> Summary:
     results = [result for column in matrix.columns for result in column.results.values()]
     tables = [_results_table(matrix), _kernels_table(matrix)]
+    counts = [_tally(results).text if results else "nothing ran", *_bad_benchmarks(matrix)]
+    causes = analyse(matrix).causes
     return Summary(
         verdict=matrix.verdict,
-        totals=", ".join([_tally(results).text if results else "nothing ran", *_bad_benchmarks(matrix)]),
+        totals="; ".join(filter(None, [", ".join(counts), _news(matrix)])),
+        causes=_section(counted(len(causes), "cause"), map(_cause, causes), len(causes), _MAX_CAUSES),
         problems=[*matrix.all_problems(), *matrix.notes],
         tables=[table for table in tables if table.groups],
         sections=[section for section in _sections(matrix) if section.entries],
@@ -79,6 +88,37 @@ def _bad_benchmarks(matrix: Matrix) -> list[str]:
         "slower": sum(change.trend is Trend.SLOWER for change in matrix.changes),
     }
     return [counted(count, f"{how} benchmark") for how, count in counts.items() if count]
+
+
+def _news(matrix: Matrix) -> str:
+    counts = Counter(change.trend for change in matrix.changes)
+    return ", ".join(f"{counts[trend]:,} {trend}" for trend in _IN_THE_HEADING if counts[trend])
+
+
+def _cause(cause: Cause) -> Entry:
+    column, result, signature = cause.example
+    count = f"{cause.age.upper()}: {cause.tally}" if cause.age else cause.tally
+    remarks = [
+        f"{cause.subject}: {cause.scope}" if len(cause.cells) > 1 or cause.passes_elsewhere else "",
+        signature.place and f"raised at {signature.place}",
+        cause.since,
+        f"{'smallest case: ' * (len(cause.tests) > 1)}{column.name}: {result.state}: {result.id}",
+    ]
+    commands = tuple(filter(None, [result.repro, cause.bisect]))
+    return Entry(
+        f"{count}: {cause.summary}", detail_of(result), result.log, commands, tuple(filter(None, remarks))
+    )
+
+
+def grouped_changes(changes: Iterable[Change]) -> list[tuple[Change, int]]:
+    """The cases of one test function that changed alike, as one change to the function, with their number."""
+    groups = defaultdict(list)
+    for change in changes:
+        groups[change.trend, change.where, function_of(change.subject), change.detail].append(change)
+    return [
+        (replace(first, subject=function) if others else first, 1 + len(others))
+        for (_, _, function, _), (first, *others) in groups.items()
+    ]
 
 
 def facts(column: Column) -> dict[str, str]:
@@ -94,21 +134,25 @@ def _results_table(matrix: Matrix) -> Table:
             files[file_of(result.id)][index].append(result)
     # Where there are too many to show, the worst are kept.
     by_state = sorted(files, key=lambda file: min(r.state.rank for cell in files[file] for r in cell))
-    rows = [[Cell(file), *map(_tally, files[file])] for file in sorted(by_state[:_MAX_FILES])]
+    rows = [[Cell(file), *map(_tally, files[file], columns)] for file in sorted(by_state[:_MAX_FILES])]
     if len(files) > _MAX_FILES:
         rows.append(
             [Cell(f"and {counted(len(files) - _MAX_FILES, 'more file')}"), *(Cell("") for _ in columns)]
         )
-    totals = [[Cell("total"), *(_tally(column.results.values()) for column in columns)]]
+    totals = [[Cell("total"), *(_tally(column.results.values(), column) for column in columns)]]
     groups = [_fact_rows(columns, _HEAD), rows, totals + _fact_rows(columns, _FOOT)] if rows else []
     return Table(["", *(column.name for column in columns)], groups)
 
 
-def _tally(results: Iterable[Result]) -> Cell:
+def _tally(results: Collection[Result], column: Column | None = None) -> Cell:
     counts = count_states(results)
     # Skips beside passes are routine, and should not colour the cell.
     worst = next((state for state in counts if state is not State.SKIPPED), State.SKIPPED)
-    return Cell(", ".join(f"{count:,} {state}" for state, count in counts.items()) or "-", worst)
+    parts = [f"{count:,} {state}" for state, count in counts.items()]
+    if column and column.past and worst.is_bad:
+        ages = Counter(onset.is_new for result in results if (onset := column.onset(result.id)))
+        parts[sum(state.is_bad for state in counts) - 1] += f" ({age_of(ages[True], ages[False])})"
+    return Cell(", ".join(parts) or "-", worst)
 
 
 def _fact_rows(columns: Iterable[Column], facts: Mapping[str, Callable[[Column], str]]) -> list[list[Cell]]:
@@ -191,21 +235,29 @@ def _sections(matrix: Matrix) -> Iterator[Section]:
     yield _section("Passed, with a remark", _by_reason((c, r) for c, r in passed if r.message))
     yield _section("Passed near the edge of a tolerance", _near_the_edge(passed + cells[State.FLAKY]))
     yield _section("Missing", _by_reason(cells[State.MISSING]))
+    changes = grouped_changes(matrix.changes)
     for trend in reversed(Trend):
-        changes = [change for change in matrix.changes if change.trend is trend]
-        yield _section(trend.capitalize(), [Entry(f"{c.where}: {c.subject}: {c.detail}") for c in changes])
+        yield _section(trend.capitalize(), [_change(*group) for group in changes if group[0].trend is trend])
     wrong = [(benchmark.gpu, row) for benchmark in matrix.benchmarks for row in benchmark.rows if row.error]
     yield _section("Failed benchmarks", [Entry(f"{gpu}: {row.name}", row.error) for gpu, row in wrong])
     yield _section("Flaky", itertools.starmap(_entry, cells[State.FLAKY]), len(cells[State.FLAKY]))
-    bad = [cell for state in State if state.is_bad for cell in cells[state]]
-    yield _section("Bad", itertools.starmap(_entry, bad), len(bad))
+
+
+def _change(change: Change, cases: int) -> Entry:
+    return Entry(f"{change.where}: {change.subject}{f' ({cases:,} cases)' * (cases > 1)}: {change.detail}")
 
 
 def _entry(column: str, result: Result) -> Entry:
+    return Entry(f"{column}: {result.state}: {result.id}", detail_of(result), result.log)
+
+
+def detail_of(result: Result) -> str:
+    return without_harness(full_text(result)).strip()
+
+
+def full_text(result: Result) -> str:
     stack_is_in_both = result.state is State.TIMEOUT and "most recent call first" in result.message
-    output = "" if stack_is_in_both else result.output
-    detail = _HARNESS_FRAMES.sub("", f"{result.message}\n\n{output}").strip()
-    return Entry(f"{column}: {result.state}: {result.id}", detail, result.log, result.repro)
+    return result.message if stack_is_in_both else f"{result.message}\n\n{result.output}".strip()
 
 
 def _near_the_edge(cells: Iterable[tuple[str, Result]]) -> list[Entry]:
@@ -227,16 +279,18 @@ def _by_reason(cells: Iterable[tuple[str, Result]]) -> list[Entry]:
 def _by_function(tests: Iterable[str]) -> list[Entry]:
     groups = defaultdict(list)
     for test in tests:
-        groups[test.partition("[")[0]].append(test)
+        groups[function_of(test)].append(test)
     return [
         Entry(cases[0] if len(cases) == 1 else f"{name} ({len(cases)} cases)")
         for name, cases in groups.items()
     ]
 
 
-def _section(title: str, entries: Iterable[Entry], count: int | None = None) -> Section:
+def _section(
+    title: str, entries: Iterable[Entry], count: int | None = None, most: int = _MAX_ENTRIES
+) -> Section:
     """With `count`, only the entries that are kept are made."""
     if count is None:
         count = len(entries := list(entries))
-    more = [Entry(f"and {count - _MAX_ENTRIES:,} more, in matrix.json")] if count > _MAX_ENTRIES else []
-    return Section(title, [*itertools.islice(entries, _MAX_ENTRIES), *more])
+    more = [Entry(f"and {count - most:,} more, in matrix.json")] if count > most else []
+    return Section(title, [*itertools.islice(entries, most), *more])

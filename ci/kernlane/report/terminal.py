@@ -16,6 +16,8 @@ from kernlane.report.summary import Entry, Summary, Table
 from kernlane.util.text import one_line, printable
 
 _DETAIL_LINES = 24
+_WHOLE_CAUSES = 10
+_SCREENFUL = 45  # lines
 _VERDICT_STYLES = {Verdict.GREEN: "bold green", Verdict.RED: "bold red", Verdict.INCOMPLETE: "bold yellow"}
 
 
@@ -40,14 +42,24 @@ def style_of(state: State | None) -> str:
 
 
 def print_summary(summary: Summary, folder: Path) -> None:
-    """Print what matters most last, where the reader's eye is. `folder` holds the report."""
-    console = make_console()
+    """The causes lead. After a long report they come again in short, where the reader's eye is."""
+    console, causes = make_console(), summary.causes.entries
+    if causes:
+        console.print(Text(f"\n{summary.causes.title}", "bold"))
+    for number, cause in enumerate(causes):
+        console.print(
+            _entry(cause if number < _WHOLE_CAUSES else cause.in_one_line(), folder), soft_wrap=True
+        )
     for section in summary.sections:
         console.print(Text(f"\n{section.title}", "bold"))
         for entry in section.entries:
             console.print(_entry(entry, folder), soft_wrap=True)
     for table in summary.tables:
         print_table(table)
+    rows = sum(len(group) for table in summary.tables for group in table.groups)
+    if rows + sum(len(section.entries) for section in summary.sections) + 10 * len(causes) > _SCREENFUL:
+        for cause in causes[:_WHOLE_CAUSES]:
+            console.print(_title(cause), soft_wrap=True)
     for problem in summary.problems:
         console.print(Text(one_line(problem), "yellow"), soft_wrap=True)
     verdict = Text(f"{summary.verdict}: {summary.totals}", _VERDICT_STYLES[summary.verdict])
@@ -71,9 +83,11 @@ def _entry(entry: Entry, folder: Path) -> Text:
     lines = [line[:300] for line in printable(entry.detail).splitlines()]
     if len(lines) > _DETAIL_LINES:
         lines[_DETAIL_LINES // 2 : -_DETAIL_LINES // 2] = ["..."]
-    if entry.log:
-        lines.append(one_line(f"log: {os.path.relpath(folder / entry.log)}"))
-    if entry.command:
-        lines.append(one_line(entry.command))
+    log = [f"log: {os.path.relpath(folder / entry.log)}"] if entry.log else []
+    lines = [*map(one_line, entry.remarks), *lines, *map(one_line, [*log, *entry.commands])]
     # The bar also keeps a test's output from beginning a line, where a CI runner looks for commands.
-    return Text("\n".join([f"- {one_line(entry.title)}", *(f"  | {line}".rstrip() for line in lines)]))
+    return Text.assemble(_title(entry), *(f"\n  | {line}".rstrip() for line in lines))
+
+
+def _title(entry: Entry) -> Text:
+    return Text(f"- {one_line(entry.title)}", "bold" if entry.remarks else "")

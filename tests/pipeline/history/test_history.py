@@ -16,6 +16,7 @@ from kernlane.model.timings import Benchmark, BenchmarkRow, Timing
 from pipeline.support.sandbox import REPOSITORY
 
 STATES = {"P": "passed", "F": "failed", "C": "crashed", "R": "flaky", "S": "skipped", "M": "missing"}
+STATES |= {"X": "xfailed"}
 TEST = "a.py::test"
 
 
@@ -44,7 +45,11 @@ def night(tmp_path):
         ("PF", ["newly failing"]),
         ("-C", ["newly failing"]),
         ("PMSF", ["newly failing"]),
-        ("PFC", ["still failing"]),
+        ("PFF", ["still failing"]),
+        ("PFC", ["newly failing"]),
+        ("PFCC", ["still failing"]),
+        ("PXF", ["still failing"]),
+        ("XC", ["newly failing"]),
         ("FMF", ["still failing"]),
         ("PFP", ["fixed"]),
         ("PFMP", ["fixed"]),
@@ -75,6 +80,68 @@ def test_the_first_bad_run_is_found_beyond_the_window(night, tmp_path):
         path.write_bytes(gzip.compress(json.dumps(dated).encode()))
     (change,) = night(Result(TEST, State.FAILED))
     assert change.detail == "first bad run 2020-01-02 03:00; last passed 2020-01-01 03:00"
+
+
+def failure(words, line=7):
+    return Result(TEST, State.FAILED, message=f"{words}\n\na.py:{line}: in test\n    check()")
+
+
+def test_a_changed_cause_is_new_and_a_changed_number_or_line_is_not(night):
+    night(Result(TEST, State.PASSED))
+    night(failure("ValueError: off by 3"))
+    assert night(failure("ValueError: off by 40", line=9))[0].trend == "still failing"
+    (change,) = night(failure("KeyError: 'q'"))
+    assert (change.trend, change.detail[:34]) == ("newly failing", "its cause has changed; last passed")
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "trend"),
+    [
+        ("known failure until 2030-01-01: a\nboom", "known failure, expired on 2030-01-01: a\nboom", "still"),
+        ("known failure until 2030-01-01: a\nboom", "bang", "newly"),
+        ("too slow", "[XPASS(strict)] too slow", "newly"),
+    ],
+)
+def test_an_expected_failure_is_new_only_if_it_fails_in_another_way(night, before, now, trend):
+    night(Result(TEST, State.XFAILED, message=before))
+    assert night(Result(TEST, State.FAILED, message=now))[0].trend == f"{trend} failing"
+
+
+@pytest.mark.parametrize("fault", ["t/a.py", "t", "t/a.py::TestB", "(test process)", "(build)"])
+def test_a_fault_of_no_test_has_passed_whenever_its_tests_ran(night, fault):
+    for state in "PFPF":
+        ran = Result("t/a.py::TestB::test[a::b]", State.PASSED)
+        changes = night(ran, *([Result(fault, State.ERROR)] if state == "F" else []))
+    assert [(change.trend, change.detail[:11]) for change in changes] == [("newly failing", "last passed")]
+
+
+def test_an_absent_card_is_named_while_it_is_recent_unless_fewer_cards_were_asked_for(tmp_path):
+    numbers = itertools.count()
+
+    def vanished(*names, **options):
+        cells = {TEST: Result(TEST, State.PASSED)}
+        columns = tuple(Column(name, None, cells, imports=(str(next(numbers)),)) for name in names[:2])
+        benchmarks = tuple(Benchmark(name, (BenchmarkRow("a", Timing(1)),)) for name in names[2:])
+        matrix = with_history(Matrix(columns, benchmarks=benchmarks), tmp_path, fail_slower=False, **options)
+        return [change.where for change in matrix.changes]
+
+    assert vanished("cpu", "h100", "NVIDIA H100") == []
+    assert vanished("cpu", is_chosen=True) == []
+    assert [vanished("cpu") for _ in range(14)] == [["h100", "NVIDIA H100"]] * 13 + [[]]
+
+
+def test_rows_that_are_spread_over_a_cards_files_do_not_vanish(tmp_path):
+    def vanished(day, *rows):
+        files = tuple(Benchmark("H100", (BenchmarkRow(row, Timing(1)),), f"2020-01-0{day}") for row in rows)
+        matrix = with_history(Matrix((), benchmarks=files), tmp_path, fail_slower=False)
+        return [change.subject for change in matrix.changes]
+
+    assert [vanished(1, "a", "b"), vanished(2, "a", "b"), vanished(3, "a"), vanished(4, "a")] == [
+        [],
+        [],
+        ["b"],
+        [],
+    ]
 
 
 def test_no_test_vanishes_with_a_broken_file_or_a_partial_run(night):

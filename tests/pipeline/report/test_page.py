@@ -2,7 +2,6 @@
 
 import math
 import shlex
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -19,9 +18,8 @@ from kernlane.report.html import render_html
 from kernlane.report.summary import summarise
 from kernlane.source.snapshot import Source
 from kernlane.util.stamped_files import is_ours
+from pipeline.support.pages import open_cell, pasted, texts
 
-FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
-FLAGS += " --disable-component-update --disable-sync"
 H100 = Manifest(
     run="1",
     started="2026-01-02T03:04:05+00:00",
@@ -98,32 +96,9 @@ EVERY_STATE = Matrix(
 )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    """Shared, since a new one costs more than most tests."""
-    return browser.new_page()
-
-
 @pytest.fixture
-def show(tab, tmp_path):
-    """Open a matrix. No page may log an error, a breach of its policy included, or request anything."""
-    complaints = []
-    listeners = {
-        "pageerror": lambda error: complaints.append(str(error)),
-        "console": lambda message: complaints.append(message.text),
-        "request": lambda request: request.is_navigation_request() or complaints.append(request.url),
-    }
-
-    def open_page(matrix=EVERY_STATE, *, page=tab, width=1280, scheme="light"):
+def show(watched_tab, tmp_path):
+    def open_page(matrix=EVERY_STATE, *, page=watched_tab, width=1280, scheme="light"):
         path = tmp_path / "matrix.html"
         path.write_text(render_html(matrix, summarise(matrix)), encoding="utf-8")
         page.set_viewport_size({"width": width, "height": 800})
@@ -131,26 +106,7 @@ def show(tab, tmp_path):
         page.goto(path.as_uri())
         return page
 
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield open_page
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert complaints == []
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
-
-
-def open_cell(page, label):
-    page.locator(f".cell[aria-label^='{label}']").dispatch_event("click")
-
-
-def pasted(page):
-    page.fill("#search", "")
-    page.keyboard.press("Control+V")
-    return page.input_value("#search")
+    return open_page
 
 
 def test_a_real_run_leaves_a_page_whose_log_link_leads_to_the_log(sandbox, tab):
@@ -170,7 +126,7 @@ def test_bad_files_come_first_and_open_on_their_troubled_tests(show):
     assert texts(page, ".toggle") == ["m.py", "z.py", "a.py", "c.py"]
     troubled = ["crashed", "timeout", "error", "failed", "missing", "flaky", "test_wrong[a b]"]
     assert texts(page, ".test th") == troubled
-    assert texts(page, ".head:has-text('z.py') td") == ["1 failed 1 passed", "1 passed", "", ""]
+    assert texts(page, ".head:has-text('z.py') td") == ["1 failed 1 passed", "1 passed", "did not run", ""]
     page.click("text=Show 1 more test")
     page.click(".toggle:text('m.py')")
     assert texts(page, ".test th") == ["test_wrong[a b]", "test_fine"]
@@ -220,7 +176,7 @@ def test_a_cell_opens_to_its_details_and_its_command_is_copied(show, tmp_path, s
         *("log", "logs #1/gw0.log", "newly failing", "since abc", "off by 3e-2", "compiling"),
     ]
     assert page.eval_on_selector(".panel a", "link => link.href") == (tmp_path / result.log).as_uri()
-    page.click("text=Copy")
+    page.click(".panel >> text=Copy")
     page.wait_for_selector("text=Copied")
     assert pasted(page) == result.repro
 
@@ -234,8 +190,9 @@ def test_the_keyboard_reaches_everything_and_shows_where_it_is(show):
         assert page.eval_on_selector(":focus", "e => getComputedStyle(e).outlineStyle") == "solid"
         return page.eval_on_selector(":focus", "e => e.ariaLabel ?? e.textContent")
 
-    assert press("/", "z") == "Search tests and messages"
-    assert press(*["Tab"] * (len(State) + 1)) == "z.py"
+    menus = page.locator("select:visible").all()
+    assert press("/", "z") == "Search tests, cards and messages"
+    assert press(*["Tab"] * (len(State) + len(menus) + 1)) == "z.py"
     assert press("ArrowDown", "ArrowRight") == "passed: test_wrong[a b], other"
     assert press("ArrowDown") == "passed: test_fine, h100"
     assert press("ArrowUp", "Enter", "Tab") == WRONG.log
@@ -248,10 +205,11 @@ def test_the_keyboard_reaches_everything_and_shows_where_it_is(show):
 
 def test_charts_are_scaled_by_row_and_give_their_numbers(show):
     page = show()
+    unjudged = "not judged: no history was given"
     assert texts(page, "#benchmarks figure") == [
         "conv wrong result differs",
-        "decode 2.00× the speed of fast ours 8.0 µs slow 32.0 µs fast 16.0 µs floor 4.0 µs",
-        "prefill 0.50× the speed of fast ours 8,000 µs fast 4,000 µs",
+        f"decode 2.00× the speed of fast {unjudged} ours 8.0 µs slow 32.0 µs fast 16.0 µs floor 4.0 µs",
+        f"prefill loses to fast 0.50× the speed of fast {unjudged} ours 8,000 µs fast 4,000 µs",
     ]
     assert texts(page, "#shards figure") == [
         "h100 the longest takes 1.50× the mean shard took planned tests 1 30.0 s 20.0 s 7 2 10.0 s 20.0 s 5"
@@ -304,6 +262,7 @@ def test_a_tests_text_stays_text(show, text, spelt_out):
     open_cell(page, "failed")
     places = ".notices span, .column > *, .toggle, .test th, .panel pre, .subject, figcaption b"
     assert [found for found in texts(page, places) if found != "wrong"] == [spelt_out or text] * 10
+    assert page.text_content(".cause h3 code") == (spelt_out or text)
     assert page.locator("script, img").count() == 2
     assert page.title().startswith("Red")
     if not spelt_out:
@@ -393,3 +352,16 @@ def test_very_many_failures_make_a_small_page_and_few_rows(tab, tmp_path, tests,
     open_cell(tab, "failed")
     assert "matrix.json has it all" in tab.inner_text(".panel")
     assert texts(tab, ".repro code") == [f"kernlane repro {ids[-2]}"]
+    tab.goto(f"{path.as_uri()}#test={ids[-3]}&on=h100")
+    assert texts(tab, ".repro code") == [f"kernlane repro {ids[-3]}"]
+    assert tab.locator("#matrix tr").count() < 250
+
+
+def test_the_harnesss_frames_are_folded_away_and_a_cell_without_a_command_says_why(show):
+    stack = 'boom\n  File "a.py", line 3 in test\n  File "/v/pluggy/_hooks.py", line 5 in call\nthe end'
+    page = show(Matrix((column("other", [bad("a.py::a", message=stack, repro="")], None, imports=("1",)),)))
+    open_cell(page, "failed")
+    assert texts(page, ".message") == ['boom File "a.py", line 3 in test frames of the test harness the end']
+    page.click(".panel summary")
+    assert "_hooks.py" in page.inner_text(".message")
+    assert "No repro command: an imported JUnit file" in page.inner_text(".panel")

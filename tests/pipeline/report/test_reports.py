@@ -90,7 +90,7 @@ def failures(count, text):
         (1, 1, 1, "a" * 2**20, "1 long command"),
         (1, 1, 1000, "\U0001f600" * 500, r"\d+ problems"),
         (500, 2, 0, "a", "400 table columns"),
-        (40, 200, 100, "\u202e\ud800" * 1000, r"\d+ problems, \d+ table rows, \d+ list items"),
+        (40, 200, 100, "\u202e\ud800" * 1000, r"\d+ problems, \d+ causes, \d+ table rows"),
     ],
     ids=["huge text", "many problems", "many columns", "all at once"],
 )

@@ -82,6 +82,9 @@ def _output(case: Element) -> str:
 
 def _message(element: Element) -> str:
     headline, body = element.get("message", "").strip(), "".join(element.itertext()).strip()
+    kind = element.get("type", "")
+    if re.search("(Error|Exception)$", kind) and kind not in headline and kind not in body:
+        headline = f"{kind}: {headline}".removesuffix(": ")
     return clip(body if body.startswith(headline) else f"{headline}\n\n{body}".strip())
 
 

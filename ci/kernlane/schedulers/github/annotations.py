@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernlane.model.matrix import Matrix
 from kernlane.model.results import Result, State, file_of
+from kernlane.model.stacks import without_harness
+from kernlane.report.causes import Cause, analyse
 from kernlane.util.text import clip
 
 # The runner keeps ten of a level from each step, and adds an error of its own when the step fails.
@@ -23,9 +25,25 @@ class Annotation:
 
 
 def annotate(matrix: Matrix) -> list[Annotation]:
-    errors = [*_beyond_tests(matrix), *_of_tests(matrix, "error", lambda state: state.is_bad)]
-    warnings = list(_of_tests(matrix, "warning", lambda state: state is State.FLAKY))
-    return _within_limit(errors) + _within_limit(warnings)
+    others = list(_beyond_tests(matrix))
+    causes = _within_limit(list(map(_of_cause, analyse(matrix).causes)), _MAX_OF_A_LEVEL - len(others))
+    return causes + others + _within_limit(list(_of_flaky_tests(matrix)), _MAX_OF_A_LEVEL)
+
+
+def _of_cause(cause: Cause) -> Annotation:
+    result = cause.example.result
+    age = f"{cause.age.upper()}: " if cause.age else ""
+    title = f"{age}{cause.tally} on {', '.join(cause.columns)}: {cause.summary[:200]}"
+    head = clip("\n".join(filter(None, [f"{cause.subject}: {cause.scope}", cause.since, result.id])), 600)
+    commands = "\n".join(filter(None, [result.repro, cause.bisect]))
+    why = clip(_why(result), max(_MAX_MESSAGE - len(head) - len(commands), 200))
+    return Annotation("error", title, "\n\n".join(filter(None, [head, why, commands])), _place(result))
+
+
+def _why(result: Result) -> str:
+    """A script or a crash has no traceback in its message, so only its output says why."""
+    text = result.message if "\n" in result.message else f"{result.message}\n\n{result.output}"
+    return without_harness(text).strip()
 
 
 def _beyond_tests(matrix: Matrix) -> Iterator[Annotation]:
@@ -38,25 +56,20 @@ def _beyond_tests(matrix: Matrix) -> Iterator[Annotation]:
             yield Annotation("error", title, clip("\n".join(lines), _MAX_MESSAGE))
 
 
-def _of_tests(matrix: Matrix, level: str, wanted: Callable[[State], bool]) -> Iterator[Annotation]:
-    """One for each test, however many columns it is in. Worst first, and each file before any again."""
+def _of_flaky_tests(matrix: Matrix) -> Iterator[Annotation]:
+    """One for each test, however many columns it is in, and each file before any again."""
     cells: dict[str, dict[str, Result]] = defaultdict(dict)
     for column in matrix.columns:
         for result in column.results.values():
-            if wanted(result.state):
+            if result.state is State.FLAKY:
                 cells[result.id][column.name] = result
-    ranks = {test: min(result.state.rank for result in row.values()) for test, row in cells.items()}
     files: dict[str, list[str]] = defaultdict(list)
-    for test in sorted(cells, key=ranks.__getitem__):
+    for test in cells:
         files[file_of(test)].append(test)
-    turns = ((turn, ranks[test], test) for tests in files.values() for turn, test in enumerate(tests))
-    for *_, test in sorted(turns):
-        worst = min(cells[test].values(), key=lambda result: result.state.rank)
-        states = ", ".join(f"{result.state} on {column}" for column, result in cells[test].items())
-        # A script or a crash has no traceback in its message, so only its output says why.
-        why = worst.message if "\n" in worst.message else f"{worst.message}\n\n{worst.output}".strip()
-        message = "\n\n".join(filter(None, [clip(why, _MAX_MESSAGE), worst.repro]))
-        yield Annotation(level, f"{test[:200]}: {states}", message or states, _place(worst))
+    for _, test in sorted(turn for tests in files.values() for turn in enumerate(tests)):
+        first, where = next(iter(cells[test].values())), f"flaky on {', '.join(cells[test])}"
+        message = clip(_why(first), _MAX_MESSAGE) or where
+        yield Annotation("warning", f"{test[:200]}: {where}", message, _place(first))
 
 
 def _place(result: Result) -> dict[str, str]:
@@ -72,9 +85,9 @@ def _place(result: Result) -> dict[str, str]:
     return {"file": file}
 
 
-def _within_limit(annotations: list[Annotation]) -> list[Annotation]:
-    if len(annotations) <= _MAX_OF_A_LEVEL:
+def _within_limit(annotations: list[Annotation], limit: int) -> list[Annotation]:
+    if len(annotations) <= limit:
         return annotations
-    shown, rest = annotations[: _MAX_OF_A_LEVEL - 1], annotations[_MAX_OF_A_LEVEL - 1 :]
+    shown, rest = annotations[: limit - 1], annotations[limit - 1 :]
     titles = clip("\n".join(annotation.title for annotation in rest), _MAX_MESSAGE)
     return [*shown, Annotation(rest[0].level, f"And {len(rest)} more, in the report", titles)]

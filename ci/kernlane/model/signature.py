@@ -1,0 +1,118 @@
+"""What tells one fault from another: the error, where it was raised, and its words without the numbers."""
+
+import functools
+import hashlib
+import re
+from typing import NamedTuple
+
+from kernlane.model.results import Result, file_of
+from kernlane.model.stacks import Frame, frames
+from kernlane.util.text import first_line, last_error
+
+XPASS = "[XPASS(strict)]"  # How pytest fails a test that should have failed, and did not.
+
+# What a run puts before a result's own message.
+_NOTES = re.compile(r"(?:(?:known failure|ran out of memory, and was run again).*\n)*")
+# First lines in pytest's JUnit that leave the error itself to the traceback.
+_WRAPPERS = re.compile(r"collection failure|failed on (?:setup|teardown) with|test \w* ?failure|\w+ = ")
+_ERROR_LINES = re.compile(r"(?:\nE(?: .*)?(?!.))+")
+_NAMED_ERROR = re.compile(r"[\w.]*(?:Error|Exception)\b")
+_PROCESS_ENDED = re.compile(r"exited with (?:error )?code|was killed by|still running after")
+_COMPILER_ERROR = re.compile(r"[\d)]: ((?:fatal )?error: .*)")
+_IMPORT = re.compile(r"(?:ModuleNotFound|Import)Error: [^(]*")
+_BARE_ASSERT = re.compile(r"(?:AssertionError: )?(assert [^(\[{]*)")
+# These words fit any fault, so without a stack they say nothing about two test functions.
+_VAGUE = re.compile(
+    rf"(?i)assert|expected|^\W*(?:test |status )?(?:fail|error|$)\w*$|{_PROCESS_ENDED.pattern}"
+)
+# Many tests share such a helper, so its caller says which thing was wrong.
+_CHECKER = re.compile(r"(?i)_*(?:assert|check|compare|verify|expect)")
+
+_NUMBER = r"-?\d[\d.,]*(?:e[-+]?\d+)?"
+_VARYING = re.compile(
+    r"(?P<kept>(?:code|[Ee]rrno|signal|status|CUDA error|Xid)[ :=]+-?\d+(?![\d.]\d))"  # These name the fault.
+    r"|/tmp/[^\s'\"]+|0x[\da-fA-F]+|\b(?=[a-f-]*\d)[\da-f][\da-f-]{7,}\b|torch\.(?:b?float|u?int)\d\w*"
+    rf"|{_NUMBER}(?: +{_NUMBER})*(?: ?(?:[KMG]i?B|bytes)\b)?"
+)
+
+
+class Signature(NamedTuple):
+    headline: str  # As this result spells it.
+    place: str  # FILE:LINE, where that is known.
+    key: tuple[str, ...]  # The same for all results of one cause. Its last part is the line.
+
+    @property
+    def lasting(self) -> str:
+        """The same in a later run, where the line may have moved."""
+        return XPASS if self.headline.startswith(XPASS) else _digest(self.key[:-1])
+
+
+def signature(result: Result) -> Signature:
+    headline, text = _error(result)
+    if headline.startswith(XPASS):
+        return Signature(headline, "", (headline, result.id.partition("[")[0], ""))
+    if missing_import := _IMPORT.match(headline):  # One fault, however many files meet it.
+        return Signature(headline, "", (missing_import[0], ""))
+    bare = _BARE_ASSERT.match(headline)  # Its words are only the values that pytest found.
+    words = _without_numbers(bare[1] if bare else headline)
+    if not (frame := _origin(text, is_assertion=bool(bare) or "Assert" in headline)):
+        scope = result.id.partition("[")[0] if _VAGUE.search(headline) else ""
+        return Signature(headline, "", (words, scope, ""))
+    path = _portable(frame.path, file_of(result.id))
+    place = f"{path}:{frame.line}"
+    if "still running after" in headline:  # A busy loop is caught at any of its lines.
+        return Signature(headline, place, (words, path, frame.function))
+    statement = _without_numbers(frame.statement) if bare else ""
+    return Signature(headline, place, (words, path, frame.function, statement, frame.line))
+
+
+def _error(result: Result) -> tuple[str, str]:
+    """The line that names the error, and the text that may hold its stack."""
+    text = _NOTES.sub("", result.message, count=1)
+    headline = first_line(text)
+    if _PROCESS_ENDED.search(headline):
+        last_words = "exited" in headline and _last_words(result.output)
+        headline = f"{headline}: {first_line(last_words)}" if last_words else headline
+        return headline, text if "most recent call" in text else result.output
+    if (headline.endswith(":") or _WRAPPERS.match(headline)) and (blocks := _ERROR_LINES.findall(text)):
+        lines = [line for line in (line[1:].strip() for line in blocks[-1].split("\n")) if line] or [""]
+        if not headline.endswith(":"):
+            headline = first_line(next(filter(_NAMED_ERROR.match, lines), lines[0]))
+        if headline.endswith(":") and len(lines) > 1:  # Triton's compiler gives its reason last.
+            headline = f"{headline} {first_line(lines[-1])}"
+    return headline or result.state, text
+
+
+def _last_words(output: str) -> str | None:
+    """A compiler's first error says more than the exception that reports it."""
+    compiler = _COMPILER_ERROR.search(output)
+    return compiler[1] if compiler else last_error(output)
+
+
+def _origin(text: str, *, is_assertion: bool) -> Frame | None:
+    """The innermost frame in the project's own code."""
+    innermost = None
+    for frame in frames(text):
+        if not (frame.is_foreign or (is_assertion and _CHECKER.match(frame.function))):
+            return frame
+        innermost = innermost or frame
+    return innermost
+
+
+def _portable(path: str, test_file: str) -> str:
+    """Each machine has the project and its packages in another place."""
+    if path.endswith(f"/{test_file}"):
+        return test_file
+    if "-packages/" in path:
+        return path.rpartition("-packages/")[2]
+    return "/".join(path.split("/")[-2:]).lstrip("/") if path.startswith(("/", "../")) else path
+
+
+@functools.lru_cache(maxsize=1024)
+def _without_numbers(text: str) -> str:
+    return _VARYING.sub(lambda match: match["kept"] or "#", text)
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest(key: tuple[str, ...]) -> str:
+    return hashlib.sha256(ascii(key).encode()).hexdigest()[:12]
