@@ -12,7 +12,7 @@ from kernlane.util.text import first_line, last_error
 XPASS = "[XPASS(strict)]"  # How pytest fails a test that should have failed, and did not.
 
 # What a run puts before a result's own message.
-_NOTES = re.compile(r"(?:(?:known failure|ran out of memory, and was run again).*\n)*")
+_NOTES = re.compile(r"(?:(?:known failure|ran out of memory, and was run again).*\n)+")
 # First lines in pytest's JUnit that leave the error itself to the traceback.
 _WRAPPERS = re.compile(r"collection failure|failed on (?:setup|teardown) with|test \w* ?failure|\w+ = ")
 _ERROR_LINES = re.compile(r"(?:\nE(?: .*)?(?!.))+")
@@ -30,9 +30,10 @@ _CHECKER = re.compile(r"(?i)_*(?:assert|check|compare|verify|expect)")
 
 _NUMBER = r"-?\d[\d.,]*(?:e[-+]?\d+)?"
 _VARYING = re.compile(
-    r"(?P<kept>(?:code|[Ee]rrno|signal|status|CUDA error|Xid)[ :=]+-?\d+(?![\d.]\d))"  # These name the fault.
+    r"(?=[-/\da-fsECXt])"  # Most places fail here, which is much quicker than trying each kind.
+    r"(?:(?P<kept>(?:code|[Ee]rrno|signal|status|CUDA error|Xid)[ :=]+-?\d+(?![\d.]\d))"  # These name the fault.
     r"|/tmp/[^\s'\"]+|0x[\da-fA-F]+|\b(?=[a-f-]*\d)[\da-f][\da-f-]{7,}\b|torch\.(?:b?float|u?int)\d\w*"
-    rf"|{_NUMBER}(?: +{_NUMBER})*(?: ?(?:[KMG]i?B|bytes)\b)?"
+    rf"|{_NUMBER}(?: +{_NUMBER})*(?: ?(?:[KMG]i?B|bytes)\b)?)"
 )
 
 
@@ -68,7 +69,8 @@ def signature(result: Result) -> Signature:
 
 def _error(result: Result) -> tuple[str, str]:
     """The line that names the error, and the text that may hold its stack."""
-    text = _NOTES.sub("", result.message, count=1)
+    notes = _NOTES.match(result.message)
+    text = result.message[notes.end() :] if notes else result.message
     headline = first_line(text)
     if _PROCESS_ENDED.search(headline):
         last_words = "exited" in headline and _last_words(result.output)

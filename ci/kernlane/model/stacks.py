@@ -1,5 +1,6 @@
 """Read the stacks in a failure's text: pytest's, Python's, faulthandler's, Java's and Node's."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -39,7 +40,12 @@ class Frame(NamedTuple):
 
     @property
     def is_foreign(self) -> bool:
-        return bool(_FOREIGN.search(self.path) or ("." in self.function and _FOREIGN.search(self.function)))
+        return _is_foreign(self.path) or ("." in self.function and _is_foreign(self.function))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_foreign(name: str) -> bool:
+    return bool(_FOREIGN.search(name))
 
 
 def frames(text: str) -> Iterator[Frame]:
@@ -49,21 +55,29 @@ def frames(text: str) -> Iterator[Frame]:
         # The thread that crashed, or else the main one, which comes last.
         start = text.rfind("\nCurrent thread ") + 1 or text.rfind("\nThread 0x") + 1
         found = list(_PYTHON.finditer(text[start:].partition("\n\n")[0] if start else text))
-    elif found := list(_PYTEST.finditer(text)):
-        return (_pytest_frame(text, match) for match in reversed(found))
+    elif seen := _PYTEST.match(text, text.rfind("\n")) or _PYTEST.search(text):
+        return _pytest_frames(text, seen)
     else:
         found = list(_PYTHON.finditer(text))[::-1] or list(_JAVA.finditer(text))
     return (Frame(match["path"], match["line"], match["name"] or "") for match in found)
+
+
+def _pytest_frames(text: str, first_seen: re.Match[str]) -> Iterator[Frame]:
+    """The last line is most often all that is needed, so the rest is read only when asked for."""
+    if text.find("\n", first_seen.end()) < 0:
+        yield _pytest_frame(text, first_seen)
+        text = text[: first_seen.start()]
+    yield from (_pytest_frame(text, match) for match in reversed(list(_PYTEST.finditer(text))))
 
 
 def _pytest_frame(text: str, match: re.Match[str]) -> Frame:
     """A short entry names its function. A long one prints its source above, with `>` at the statement."""
     if match["name"]:
         return Frame(match["path"], match["line"], match["name"], _line_after(text, match.end()))
-    entry = text[text.rfind("\n_ _ _", 0, match.start()) + 1 : match.start()]
-    marked = entry.rfind("\n>")
-    function = _DEFINITION.search(entry, 0, max(marked, 0))
-    statement = _line_after(entry, marked).lstrip("> ") if marked >= 0 else ""
+    start = text.rfind("\n_ _ _", 0, match.start()) + 1
+    marked = text.rfind("\n>", start, match.start())
+    function = _DEFINITION.search(text, start, max(marked, 0))
+    statement = _line_after(text, marked).lstrip("> ") if marked >= 0 else ""
     return Frame(match["path"], match["line"], function[1] if function else "", statement)
 
 

@@ -102,7 +102,7 @@ def _parameters(index: ParameterIndex, tests: Iterable[str]) -> dict[str, object
     of_tests = (
         [[*map(number, planned[t].split("\n"))] if t in planned else 0 for t in tests] if planned else []
     )
-    names = {shown(function): [*names.values()] for function, names in index.names.items() if names}
+    names = {shown(function): list(map(shown, names)) for function, names in index.names.items() if names}
     return {"tests": of_tests, "pairs": list(map(shown, pairs)), "names": list(names.items())}
 
 

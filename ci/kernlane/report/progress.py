@@ -27,6 +27,7 @@ class Progress:
     def __init__(self, column: str) -> None:
         self._column = column
         self._console = make_console()
+        self._is_terminal = self._console.is_terminal  # Asking is slow, beside a quick test.
         self._bar = rich.progress.Progress(
             rich.progress.TextColumn(column),
             rich.progress.BarColumn(),
@@ -48,7 +49,7 @@ class Progress:
         self._bar.update(self._task, total=self._total)
         layout = f"{counted(shards, 'shard')}, on up to {counted(workers, 'worker')}"
         self._say(f"{counted(self._total, 'test')} in {layout}")
-        with self._bar if self._console.is_terminal else contextlib.nullcontext():
+        with self._bar if self._is_terminal else contextlib.nullcontext():
             yield
 
     def advance(self, result: Result) -> None:
@@ -57,10 +58,11 @@ class Progress:
         with self._lock:
             self._waiting.discard(result.id)
             done = self._total - len(self._waiting)
-            self._bar.update(self._task, completed=done)
+            if self._is_terminal:
+                self._bar.update(self._task, completed=done)
             if result.state.is_bad:
                 self._say_bad(result)
-            if not self._console.is_terminal and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
+            if not self._is_terminal and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
                 self._last_line = time.monotonic()
                 self._say(f"{done} of {self._total} done")
 

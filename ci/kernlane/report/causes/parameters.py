@@ -11,8 +11,8 @@ Parameters = dict[str, str]
 
 UNNAMED = "parameter "  # With its position in the id.
 _SEPARATOR = re.compile(r"(?<=[^-=])(?<!\de)-")  # Not the sign in `-1`, `x=-1` or `1e-05`.
-_ARGUMENT = re.compile(r"(?:^|, )(\w+) = '?(?:torch\.)?([^\s,']*)", re.MULTILINE)
-_SAMPLES = 50
+_ARGUMENT = re.compile(r"(?:\n|, )(\w+) = '?(?:torch\.)?([^\s,']*)")
+_SAMPLES = 8
 _DIGITS = re.compile(r"\d{1,18}")
 
 
@@ -32,10 +32,9 @@ class ParameterIndex:
     def of(self, test: str) -> Parameters:
         if test in self.planned:
             return dict(map(_pair, self.planned[test].split("\n")))
-        names, values = self.names.get(function_of(test), {}), _values(test)
-        if "=" not in test:
-            return dict(zip(names.values(), values, strict=False))
-        return dict(_pair(v) if "=" in v else (names.get(i, _unnamed(i)), v) for i, v in enumerate(values))
+        function, _, inside = test.partition("[")
+        pairs = zip(self.names.get(function, ()), _values(inside), strict=False)
+        return dict((_pair(v) if "=" in v else (n, v) for n, v in pairs) if "=" in inside else pairs)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -44,28 +43,25 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _unnamed(position: int) -> str:
-    return f"{UNNAMED}{position + 1}"
-
-
-def _values(test: str) -> list[str]:
-    inside = test.partition("[")[2].removesuffix("]")
+def _values(inside: str) -> list[str]:
+    """Of what follows the `[` of an id."""
+    inside = inside[:-1]
     has_sign = inside.startswith("-") or "--" in inside or "e-" in inside or "=-" in inside
     return (_SEPARATOR.split(inside) if has_sign else inside.split("-")) if inside else []
 
 
-def _names_by_position(messages: Mapping[str, str]) -> dict[int, str]:
+def _names_by_position(messages: Mapping[str, str]) -> list[str]:
     """pytest's traceback starts with the test's arguments. A position gets the one name that always fits."""
     fitting: dict[int, set[str]] = {}
     step = len(messages) // _SAMPLES + 1
     for test in list(messages)[::step]:
-        arguments = _ARGUMENT.findall(messages[test].partition("def ")[0]) if " = " in messages[test] else []
-        for position, value in enumerate(_values(test)):
+        arguments = _ARGUMENT.findall("\n" + messages[test].partition("def ")[0])
+        for position, value in enumerate(_values(test.partition("[")[2])):
             # An object's id is its parameter's name and a number.
             fit = {name for name, given in arguments if value == given or name == value.rstrip("0123456789")}
             fitting[position] = fitting.get(position, fit) & fit
     sole = [min(names) if len(names) == 1 else "" for names in fitting.values()]
-    return {i: name if name and sole.count(name) == 1 else _unnamed(i) for i, name in enumerate(sole)}
+    return [name if name and sole.count(name) == 1 else f"{UNNAMED}{i}" for i, name in enumerate(sole, 1)]
 
 
 def size(values: Iterable[str]) -> int:

@@ -1,7 +1,9 @@
 """The simplest rule over named parameters that holds for every failing case, and for no passing one."""
 
+import functools
 import itertools
 import math
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,7 +13,7 @@ from kernlane.report.causes.parameters import UNNAMED, ParameterIndex, Parameter
 
 # With more freedom than this, some rule fits any failures, and explains none.
 _MOST_CONDITIONS, _MOST_VALUES, _MOST_RULES = 3, 5, 3
-_MOST_NAMES = 24
+_MOST_NAMES = 16
 _SPARE_CASES = 20_000
 
 _ByColumn = Mapping[str, Sequence[Parameters]]
@@ -77,21 +79,18 @@ def _rule(names: Sequence[str], failing: Sequence[Parameters], passing: Sequence
     if not passing:
         return ""
     conditions: dict[str, str] = {}
-    excluded: dict[str, set[int]] = {}  # The passing cases that each condition rules out.
+    excluded: dict[str, int] = {}  # A mask of the passing cases that each condition rules out.
     for name in names:
         bad, seen = {case[name] for case in failing}, [case.get(name) for case in passing]
         others = {value for value in set(seen) - bad if value is not None}
         if others and (condition := _condition(name, bad, others)):
             conditions[name] = condition
-            excluded[name] = {number for number, value in enumerate(seen) if value in others}
-    if len(set().union(*excluded.values())) < len(passing):
-        return ""
+            excluded[name] = int.from_bytes(bytes(map(others.__contains__, seen)))
     for count in range(1, min(_MOST_CONDITIONS, len(failing)) + 1):
         rules = [
             " and ".join(conditions[name] for name in chosen)
             for chosen in itertools.combinations(conditions, count)
-            if sum(len(excluded[name]) for name in chosen) >= len(passing)
-            and len(set().union(*(excluded[name] for name in chosen))) == len(passing)
+            if functools.reduce(operator.or_, map(excluded.__getitem__, chosen)).bit_count() == len(passing)
         ]
         if rules:
             return min(rules, key=lambda rule: rule.count(","))
