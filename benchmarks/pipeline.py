@@ -26,6 +26,8 @@ from kernlane.util.typed_data import plain
 
 KERNLANE = ["-m", "kernlane"]
 SUITE = "tests/kernels"
+FAILURE = "too far off\n" * 100 + "\nkernels/family.py:12: AssertionError"
+PARAMETERS = "dtype=bfloat16\nlength={}\nblock=64\nhead_dim=128"
 
 
 @dataclass(frozen=True)
@@ -80,15 +82,15 @@ def cost_of(words: list[str], expected_exit: int = 0) -> Cost:
 def made_up(count: int) -> Iterator[Result]:
     """200 to a file, and one in a hundred failed."""
     for index in range(count):
-        test = f"tests/kernels/test_family_{index // 200}.py::test_matches[bfloat16-{index}-64-128]"
+        test = f"tests/kernels/test_family_{index // 200}.py::test_matches[bfloat16-{index % 200}-64-128]"
         result = Result(test, State.PASSED, index % 997 / 1000, log="attempt-1/gw0.log", tolerance_used=0.3)
-        yield result if index % 100 else replace(result, state=State.FAILED, message="too far off\n" * 100)
+        yield result if index % 100 else replace(result, state=State.FAILED, message=FAILURE)
 
 
 def run_folder(folder: Path, count: int) -> str:
     """With one shard, which costs the most memory."""
     results = list(made_up(count))
-    plan = Plan((tuple(Case(result.id) for result in results),))
+    plan = Plan((tuple(Case(r.id, parameters=PARAMETERS.format(n % 200)) for n, r in enumerate(results)),))
     manifest = Manifest(
         run="benchmark",
         started="2000-01-01T00:00:00+00:00",
