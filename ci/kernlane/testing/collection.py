@@ -12,13 +12,17 @@ from kernlane.contract.allotment import queue_order
 from kernlane.contract.messages import Collected, Job, Refused
 from kernlane.contract.registration import Registration, read_registrations
 from kernlane.model.hardware import GIB
+from kernlane.model.mix_ups import digests_of, mix_up
 from kernlane.model.plan import Case
 from kernlane.model.results import Result, State, file_of
 from kernlane.testing.broken_conftests import stand_in
 from kernlane.testing.channel import Channel
+from kernlane.testing.groups import find_groups
 from kernlane.testing.outcome import message_of, state_of
+from kernlane.testing.parameters import parameters_of
 from kernlane.testing.requires import needs_of
 from kernlane.testing.script_item import ScriptItem
+from kernlane.testing.values import Values
 from kernlane.util.errors import UsageError
 
 _TEST_SECONDS = 1.0
@@ -32,9 +36,10 @@ class Selector:
     a plan, it keeps only the job's cases, and puts them in order.
     """
 
-    def __init__(self, job: Job, channel: Channel) -> None:
+    def __init__(self, job: Job, channel: Channel, values: Values) -> None:
         self._job = job
         self._channel = channel
+        self.values = values
         self._files = None if job.cases is None else {file_of(case.id) for case in job.cases}
         self.registrations: dict[str, Registration] = {}
         self.stages: set[str] = set()
@@ -85,6 +90,8 @@ class Selector:
         scripts = [path for path in self._job.scripts if self._admit(path, session.config.rootpath / path)]
         # Before other plugins, so that `-k` sees the scripts too.
         items[:0] = [ScriptItem.at(session, path, self._job, self._channel.folder) for path in scripts]
+        if self._job.cases is not None:
+            self._check_parameters(self._job.cases, items)
         yield
         if self._job.cases is not None:
             by_id = {item.nodeid: item for item in items}
@@ -92,6 +99,12 @@ class Selector:
             order = planned if self._job.in_order else by_id
             cases = [planned[test] for test in order if test in planned and test in by_id]
             items[:] = [by_id[case.id] for case in queue_order(cases, self._job.workers)]
+
+    def _check_parameters(self, cases: Sequence[Case], items: Sequence[pytest.Item]) -> None:
+        found = {item.nodeid: self.values.digests(item) for item in items}
+        if complaint := mix_up(digests_of(cases), found):
+            self._channel.send(Refused(complaint))
+            raise pytest.UsageError(complaint)
 
     def _wanted(self, file: str) -> bool:
         return file not in self._job.excluded and (self._files is None or file in self._files)
@@ -128,7 +141,10 @@ class Lister:
             outcome = yield
             items = _by_unique_id(session.items)
             sizes = Counter(map(file_of, items))
-            cases = tuple(self._case(item, sizes[file_of(item.nodeid)]) for item in items.values())
+            groups = find_groups(items.values(), by_file=self._job.isolate == "file")
+            cases = tuple(
+                self._case(item, sizes[file_of(test)], groups.get(test, "")) for test, item in items.items()
+            )
         except (UsageError, pytest.UsageError) as error:
             message = str(error.args[0])
             self._channel.send(Refused(message))
@@ -142,7 +158,7 @@ class Lister:
         self._channel.write("")
         os._exit(0)
 
-    def _case(self, item: pytest.Item, cases_in_file: int) -> Case:
+    def _case(self, item: pytest.Item, cases_in_file: int, group: str) -> Case:
         seconds = _SCRIPT_SECONDS if isinstance(item, ScriptItem) else _TEST_SECONDS
         gpus = 1
         if registration := self._selector.registrations.get(file_of(item.nodeid)):
@@ -151,8 +167,11 @@ class Lister:
         return Case(
             item.nodeid,
             seconds,
-            gpus=max([gpus, *(need.gpus for need in needs)]),
+            gpus=max([gpus, *(need.cards for need in needs if self._job.gpus)]),
             gpu_bytes=int(max((need.memory_gib for need in needs), default=0) * GIB),
+            parameters=parameters_of(item),
+            digests=self._selector.values.digests(item),
+            group=group,
         )
 
 

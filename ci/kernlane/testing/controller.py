@@ -21,8 +21,15 @@ class Controller:
 
     def __init__(self, job: Job, channel: Channel) -> None:
         self._channel = channel
+        self._cases = job.cases or ()
         self._exit_seconds = max(job.timeout, _MIN_EXIT_SECONDS)
         self._finished: list[Any] = []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> object:
+        from kernlane.testing.group_scheduling import GroupScheduling  # Plain pytest may have no xdist.
+
+        return GroupScheduling(config, log, self._cases) if any(case.group for case in self._cases) else None
 
     def pytest_testnodeready(self, node: Any) -> None:
         # xdist kills a worker that takes ten seconds to exit, which an honest one on a busy GPU can.

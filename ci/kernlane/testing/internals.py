@@ -7,8 +7,10 @@ Each is looked up only when its feature needs it, and one that has gone raises a
 import functools
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, cast
 
 import pytest
@@ -46,6 +48,25 @@ def fixture_definitions(test: pytest.Function, name: str) -> Sequence[pytest.Fix
     """The test's fixtures of that name. The last overrides the others."""
     purpose = "tell which tests share a fixture that crashes"
     return tuple(_reach(test, "_fixtureinfo.name2fixturedefs", "pytest", purpose).get(name, ()))
+
+
+def enclose_shared_teardowns(context: Callable[[str], AbstractContextManager[None]]) -> None:
+    """Tear each shared fixture down inside the context, which is given its name."""
+    finish = _reach(pytest, "FixtureDef.finish", "pytest", "tell a shared fixture's teardown from a test's")
+
+    def enclosed(fixture: pytest.FixtureDef[object], request: pytest.FixtureRequest) -> None:
+        __tracebackhide__ = True
+        is_own = fixture.scope == "function" or fixture.cached_result is None
+        with nullcontext() if is_own else context(fixture.argname):
+            finish(fixture, request)
+
+    pytest.FixtureDef.finish = enclosed  # type: ignore[method-assign, assignment]
+
+
+def tear_down(session: pytest.Session, keep_session: bool) -> None:
+    """Tear down the fixtures that earlier tests have left, or all but those of the whole session."""
+    until = _reach(session, "_setupstate.teardown_exact", "pytest", "run a test on several ranks")
+    until(SimpleNamespace(listchain=lambda: [session]) if keep_session else None)
 
 
 def parameter_index(request: pytest.FixtureRequest) -> int:

@@ -6,11 +6,13 @@ from kernlane.model.results import State
 from kernlane.util.text import clip
 
 Report = pytest.TestReport | pytest.CollectReport
+# On a report that brings its own.
+MESSAGE = "kernlane_message"
 
 
 def state_of(report: Report) -> State:
     if report.failed:
-        return State.FAILED if report.when == "call" else State.ERROR
+        return State.ERROR if report.when in ("collect", "setup", "teardown") else State.FAILED
     if report.skipped:
         return State.XFAILED if hasattr(report, "wasxfail") else State.SKIPPED
     return State.PASSED if report.passed else State.FLAKY  # pytest-rerunfailures reports "rerun".
@@ -18,6 +20,8 @@ def state_of(report: Report) -> State:
 
 def message_of(report: Report) -> str:
     """A line that says what happened, and after it the traceback, if there is one."""
+    if message := getattr(report, MESSAGE, None):
+        return clip(message)
     if report.skipped and hasattr(report, "wasxfail"):
         return clip(report.wasxfail)
     if isinstance(report.longrepr, tuple):

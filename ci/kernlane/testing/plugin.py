@@ -1,6 +1,7 @@
 """The pytest plugin. In a run that did not ask for it, it only provides its markers."""
 
 import os
+import signal
 from collections.abc import Generator
 from pathlib import Path
 
@@ -11,13 +12,19 @@ from kernlane.contract.layout import MAIN
 from kernlane.contract.messages import Job
 from kernlane.testing import gpu
 from kernlane.testing.broken_conftests import postpone_failure
+from kernlane.testing.build_locks import guard_extension_builds
 from kernlane.testing.channel import Channel
 from kernlane.testing.collection import Lister, Selector
 from kernlane.testing.controller import Controller
 from kernlane.testing.memory_gate import MemoryGate
+from kernlane.testing.rank import Rank
+from kernlane.testing.ranks import Ranks
 from kernlane.testing.recorder import Recorder
+from kernlane.testing.remarks import Remarks
 from kernlane.testing.requires import MARKER, Requirements
 from kernlane.testing.seeding import Conditions
+from kernlane.testing.shared_fixtures import SharedFixtures
+from kernlane.testing.values import Values
 from kernlane.testing.worker import Worker, watch_exit
 from kernlane.util.errors import UsageError
 from kernlane.util.stamped_files import read_record
@@ -29,15 +36,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--kernlane", action="store_true", help="seed each test, and apply nan_fill, as a run does"
     )
     group.addoption("--kernlane-job", type=Path, metavar="FILE", help="internal: passed by `kernlane run`")
+    group.addoption("--kernlane-rank", type=Path, metavar="DIR", help="internal: passed to a test's ranks")
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
+    if not getattr(early_config.known_args_namespace, "kernlane_job", None):
+        return (yield)
+    guard_extension_builds()
     try:
         return (yield)
     except Exception as failure:
-        if not getattr(early_config.known_args_namespace, "kernlane_job", None):
-            raise
         postpone_failure(early_config, failure)
         return []
 
@@ -51,7 +60,13 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", MARKER)
     config.addinivalue_line("markers", "timeout(seconds): raise this test's limit under `kernlane run`")
     job_file = config.getoption("kernlane_job")
-    for plugin in _for_job(config, job_file) if job_file else _for_plain_pytest(config):
+    values = Values()
+    plugins = _for_job(config, job_file, values) if job_file else _for_plain_pytest(config)
+    if folder := config.getoption("kernlane_rank"):
+        plugins += [Remarks(), Rank(config, folder, values)]
+    elif not job_file:
+        plugins.append(Ranks(gpu.visible_gpus, values, None))
+    for plugin in plugins:
         config.pluginmanager.register(plugin)
 
 
@@ -68,20 +83,28 @@ def _for_plain_pytest(config: pytest.Config) -> list[object]:
     return [Requirements(gpu.visible_gpus, strict=True), Conditions(seed, nan_fill=settings.nan_fill)]
 
 
-def _for_job(config: pytest.Config, job_file: Path) -> list[object]:
+def _for_job(config: pytest.Config, job_file: Path, values: Values) -> list[object]:
     job = read_record(job_file, Job)
-    worker = getattr(config, "workerinput", {}).get("workerid", MAIN)
-    channel = Channel(job_file.parent, worker)
-    if worker == MAIN and job.cases is not None and config.getoption("numprocesses"):
-        return [Controller(job, channel)]
-    channel.capture_output()
-    selector = Selector(job, channel)
     plugins = [
-        selector,
+        values,
         Requirements(lambda: job.gpus, strict=True),
         Conditions(job.seed, nan_fill=job.nan_fill),
-        Lister(job, channel, selector) if job.cases is None else Recorder(job, channel),
     ]
+    if config.getoption("kernlane_rank"):
+        return plugins
+    worker = getattr(config, "workerinput", {}).get("workerid", MAIN)
+    channel = Channel(job_file.parent, worker)
+    is_controller = worker == MAIN and job.cases is not None and config.getoption("numprocesses")
+    if is_controller or job.cases is None:
+        # pytest would wind down and blame a test. Dying of it tells the host that it came from outside.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if is_controller:
+        return [Controller(job, channel)]
+    channel.capture_output()
+    plugins.append(selector := Selector(job, channel, values))
+    if job.cases is None:
+        return [*plugins, Lister(job, channel, selector)]
+    plugins += [Remarks(), SharedFixtures(channel), Recorder(job, channel)]
     if worker != MAIN:
         plugins.append(Worker(channel))
     if job.shared_gib:
@@ -91,4 +114,6 @@ def _for_job(config: pytest.Config, job_file: Path) -> list[object]:
         from kernlane.testing.compile_only import CompileOnly  # It imports triton.
 
         plugins.append(CompileOnly(job.compile_for))
+    else:
+        plugins.append(Ranks(lambda: job.gpus, values, job))
     return plugins

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kernlane.contract.messages import Environment
 from kernlane.testing.gpu import visible_gpus
+from kernlane.testing.packages import installed_packages
 from kernlane.util.stamped_files import write_record
 
 
@@ -21,7 +22,7 @@ def probe(*, ask_torch: bool) -> Environment:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     if not ask_torch or importlib.util.find_spec("torch") is None:
-        return Environment(versions)
+        return Environment(versions, packages=installed_packages())
     import torch
 
     versions["torch"] = str(torch.__version__)
@@ -30,7 +31,7 @@ def probe(*, ask_torch: bool) -> Environment:
     if gpus := visible_gpus():
         torch.ones(1, device="cuda")  # A build with no code for this card fails here, and not in every test.
         torch.cuda.synchronize()
-    return Environment(versions, gpus)
+    return Environment(versions, gpus, packages=installed_packages())
 
 
 if __name__ == "__main__":

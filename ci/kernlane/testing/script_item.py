@@ -1,7 +1,9 @@
 """A script as a pytest item, so that it is sharded, timed and retried like any test."""
 
+import ast
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,11 +16,13 @@ from kernlane.contract import layout
 from kernlane.contract.messages import Job
 from kernlane.model.results import State
 from kernlane.testing.after_test import Aftermath
+from kernlane.testing.children import CHILD_OUTCOME, DUMP_SECONDS, ChildOutcome, end_group
+from kernlane.util.errors import UsageError
 from kernlane.util.stamped_files import read_record
 from kernlane.util.text import describe_exit
 
-# How long a script that timed out gets to print its stack.
-DUMP_SECONDS = 2
+# A script has no markers, so it says what it needs in a comment.
+_DECLARATION = re.compile(rb"^#[ \t]*kernlane:[ \t]*(.*?)\s*$", re.MULTILINE)
 
 
 class ScriptItem(pytest.Item):
@@ -26,8 +30,8 @@ class ScriptItem(pytest.Item):
         super().__init__(**node)
         self._timeout = job.timeout
         self._folder = folder
-        self.state = State.PASSED
-        self.aftermath = Aftermath()
+        for declaration in _DECLARATION.findall(self.path.read_bytes()):
+            self.add_marker(_marker(declaration.decode(errors="replace"), self.name))
 
     @classmethod
     def at(cls, session: pytest.Session, script: str, job: Job, folder: Path) -> "ScriptItem":
@@ -40,15 +44,16 @@ class ScriptItem(pytest.Item):
     def runtest(self) -> None:
         aftermath_file = self._folder / layout.AFTERMATH.name(os.getpid())
         code = self._run(self._command(aftermath_file))
+        aftermath = Aftermath()
         if aftermath_file.exists():
-            self.aftermath = read_record(aftermath_file, Aftermath)
+            aftermath = read_record(aftermath_file, Aftermath)
             aftermath_file.unlink()
+        # We are its parent, so a signal is negative, and 130 is only a number that the script chose.
+        state = State.TIMEOUT if code is None else State.CRASHED if code < 0 else State.PASSED
+        self.stash[CHILD_OUTCOME] = ChildOutcome(state, aftermath)
         if code is None:
-            self.state = State.TIMEOUT
             pytest.fail(f"the script was still running after {self._timeout:g} s", pytrace=False)
         if code != 0:
-            # We are its parent, so a signal is negative, and 130 is only a number that the script chose.
-            self.state = State.CRASHED if code < 0 else State.FAILED
             how = describe_exit(code) if code < 0 else f"exited with code {code}"
             pytest.fail(f"the script {how}", pytrace=False)
 
@@ -75,6 +80,17 @@ class ScriptItem(pytest.Item):
                 script.wait(DUMP_SECONDS)
             return None
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(script.pid, signal.SIGKILL)
-            script.wait()
+            end_group(script)
+
+
+def _marker(declaration: str, script: str) -> pytest.MarkDecorator:
+    with contextlib.suppress(SyntaxError, ValueError):
+        match ast.parse(declaration, mode="eval").body:
+            case ast.Call(func=ast.Name("requires"), args=[], keywords=keywords):
+                needs = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
+                if "ranks" in needs:
+                    raise UsageError(
+                        f"{script} is a script, which starts its own ranks; ask for gpus instead"
+                    )
+                return pytest.mark.requires.with_args(**needs)
+    raise UsageError(f"{script} says 'kernlane: {declaration}'; write it as '# kernlane: requires(gpus=2)'")

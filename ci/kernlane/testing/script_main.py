@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kernlane.contract.messages import Job
 from kernlane.testing.after_test import take_aftermath
+from kernlane.testing.build_locks import guard_extension_builds
 from kernlane.testing.gpu import ran_out_of_memory
 from kernlane.testing.seeding import conditions
 from kernlane.util.stamped_files import read_record, write_record
@@ -19,6 +20,7 @@ def main(job_file: str, aftermath_file: str, script: str) -> None:
     job = read_record(Path(job_file), Job)
     path = Path(script).resolve()
     faulthandler.enable()
+    guard_extension_builds()
     sys.argv = [script]
     sys.path[0] = str(path.parent)
     try:

@@ -2,18 +2,16 @@
 
 import contextlib
 import hashlib
-import importlib.abc
-import importlib.util
 import random
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Generator, Iterator
 from types import ModuleType
 from typing import Any
 
 import pytest
 
 from kernlane.testing import internals
+from kernlane.testing.after_import import AfterImport
 
 _SEEDERS = {"numpy.random": "seed", "torch": "manual_seed"}
 
@@ -31,7 +29,7 @@ def conditions(seed: int, name: str, *, nan_fill: bool = False) -> Iterator[None
 
         if nan_fill and "torch" in sys.modules:
             stack.enter_context(_nan_fill())
-        stack.enter_context(_AfterImport(set(_SEEDERS) - set(sys.modules), prepare))
+        stack.enter_context(AfterImport(set(_SEEDERS) - set(sys.modules), prepare))
         yield
 
 
@@ -48,37 +46,6 @@ def _nan_fill() -> contextlib.AbstractContextManager[Any]:
     from kernlane.testing.nan_fill import NanFill
 
     return NanFill()
-
-
-class _AfterImport(importlib.abc.MetaPathFinder):
-    """Calls back when one of the named modules has been imported."""
-
-    def __init__(self, names: set[str], callback: Callable[[ModuleType], None]) -> None:
-        self._names = names
-        self._callback = callback
-
-    def __enter__(self) -> None:
-        sys.meta_path.insert(0, self)
-
-    def __exit__(self, *_: object) -> None:
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name not in self._names:
-            return None
-        self._names.remove(name)
-        spec = importlib.util.find_spec(name)
-        self._names.add(name)
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_call(module: ModuleType) -> None:
-                load(module)
-                self._callback(module)
-
-            spec.loader.exec_module = load_and_call  # type: ignore[method-assign]
-        return spec
 
 
 class Conditions:

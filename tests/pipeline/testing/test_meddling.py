@@ -1,0 +1,123 @@
+"""A test that mocks, forks or closes things is judged as pytest judges it, and harms no other."""
+
+import pytest
+
+MOCKED = {
+    "path": 'mock.patch("pathlib.Path.open", mock.mock_open(read_data="x"))',
+    "open": 'mock.patch("builtins.open", mock.mock_open(read_data="x"))',
+    "stat": 'mock.patch("pathlib.Path.stat", side_effect=OSError)',
+    "os": 'mock.patch.multiple("os", **{name: mock.Mock() for name in ["open", "write", "dup2", "_exit"]})',
+    "json": 'mock.patch("json.dumps")',
+    "stdout": 'mock.patch("sys.stdout", object())',
+    "files": "Patcher()",
+}
+UNDER_A_MOCK = """
+    import pytest
+    from unittest import mock
+    from pyfakefs.fake_filesystem_unittest import Patcher
+
+    @pytest.fixture(scope="module", autouse=True)
+    def mocked():
+        with {}: yield
+    def test_first(): pass
+    def test_fails():
+        print("what it printed")
+        assert False
+    def test_last(): pass
+"""
+MEDDLING = {
+    "test_streams.py": """
+        import io, os, sys, pytest
+
+        DEEDS = {
+            "close": lambda: sys.stdout.close(),
+            "detach": lambda: sys.stderr.detach(),
+            "replace": lambda: setattr(sys, "stdout", io.StringIO()),
+            "wrap": lambda: setattr(sys, "stdout", io.TextIOWrapper(sys.stdout.buffer)),
+            "redirect": lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), 1),
+        }
+        @pytest.mark.parametrize("role", ["does", "follows"])
+        @pytest.mark.parametrize("deed", DEEDS)
+        def test_it(deed, role):
+            if role == "does":
+                DEEDS[deed]()
+            else:
+                print("out", deed)
+                print("err", deed, file=sys.stderr)
+    """,
+    "test_with_forks.py": """
+        import multiprocessing, os, signal, time, pytest
+
+        @pytest.mark.forked
+        def test_forked_fails(): assert False, "in the child"
+        @pytest.mark.forked
+        def test_forked_passes(): pass
+        @pytest.mark.forked
+        def test_forked_dies(): os.kill(os.getpid(), signal.SIGKILL)
+        @pytest.mark.forked
+        @pytest.mark.requires(gpu=True)
+        def test_forked_needs_a_card(): pass
+
+        def test_child_comes_back():
+            if (child := os.fork()) == 0:
+                raise ValueError
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+        def test_pool():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                assert pool.map(abs, [-1]) == [1]
+        def test_runs_once(): open("ran", "a").write("once\\n")
+    """,
+    **{f"test_mock_{name}.py": UNDER_A_MOCK.format(mock) for name, mock in MOCKED.items()},
+}
+
+
+@pytest.fixture(scope="module", params=["none", "file"])
+def meddled(request, new_sandbox):
+    """In xdist's worker, and in a pytest that also writes the terminal's report."""
+    isolated = ["test_streams.py"] if request.param == "file" else []
+    sandbox = new_sandbox().write(MEDDLING).configure(f'isolate = "{request.param}"')
+    sandbox.env = {"PYTEST_PLUGINS": "xdist.plugin,pytest_forked"}
+    return sandbox, sandbox.run(*isolated)
+
+
+in_a_worker = pytest.mark.parametrize("meddled", ["none"], indirect=True)
+
+
+@in_a_worker
+@pytest.mark.parametrize("name", MOCKED)
+def test_a_mock_that_outlives_a_test_changes_no_result(meddled, name):
+    cells = {
+        test.partition("::")[2]: cell for test, cell in meddled[1].cells.items() if f"_{name}.py" in test
+    }
+    states = {test: cell["state"] for test, cell in cells.items()}
+    assert states == {"test_first": "passed", "test_fails": "failed", "test_last": "passed"}
+    assert cells["test_fails"]["output"] == "what it printed"
+
+
+def test_the_next_test_has_its_streams_back(meddled):
+    _, outcome = meddled
+    assert {state for test, state in outcome.states.items() if "streams" in test or "(" in test} == {"passed"}
+    log = outcome.log("test_streams.py::test_it[close-does]")
+    for deed in ["close", "detach", "replace", "wrap", "redirect"]:
+        assert f"out {deed}\nerr {deed}\n" in log
+
+
+@in_a_worker
+def test_forks_are_judged_as_pytest_judges_them(meddled):
+    sandbox, outcome = meddled
+    cells = {test.partition("::")[2]: cell for test, cell in outcome.cells.items() if "with_forks" in test}
+    assert {test: cell["state"] for test, cell in cells.items() if cell["state"] != "passed"} == {
+        "test_forked_fails": "failed",
+        "test_forked_dies": "failed",
+        "test_forked_needs_a_card": "skipped",
+    }
+    assert "in the child" in cells["test_forked_fails"]["message"]
+    assert not cells["test_forked_needs_a_card"].get("undeclared_skip")
+    assert sandbox.lines("ran") == ["once"]
+
+
+def test_the_timer_outlives_a_fork(sandbox):
+    test = "import os, time\ndef test_stuck():\n    if not os.fork(): os._exit(0)\n    time.sleep(600)"
+    (cell,) = sandbox.write({"test_a.py": test}).run("--timeout", 2).cells.values()
+    assert cell["state"] == "timeout"
+    assert "in test_stuck" in cell["message"]
