@@ -8,26 +8,31 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
-class AfterImport(importlib.abc.MetaPathFinder):
-    """Calls back when one of the named modules has been imported."""
+def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
+    """Call back now, or else once the module has been imported.
 
-    def __init__(self, names: set[str], callback: Callable[[ModuleType], None]) -> None:
-        self._names = names
+    The finder stays for good, since some libraries remove their own by its place in the list.
+    """
+    if module := sys.modules.get(name):
+        callback(module)
+    else:
+        sys.meta_path.insert(0, _Finder(name, callback))
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        self._name = name
         self._callback = callback
-
-    def __enter__(self) -> None:
-        sys.meta_path.insert(0, self)
-
-    def __exit__(self, *_: object) -> None:
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
+        self._asking_the_others = False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name not in self._names:
+        if name != self._name or self._asking_the_others:
             return None
-        self._names.remove(name)
-        spec = importlib.util.find_spec(name)
-        self._names.add(name)
+        self._asking_the_others = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._asking_the_others = False
         if spec and spec.loader:
             load = spec.loader.exec_module
 

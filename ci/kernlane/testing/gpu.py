@@ -15,7 +15,10 @@ def visible_gpus() -> tuple[Gpu, ...]:
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     cards = [torch.cuda.get_device_properties(index) for index in range(count)]
-    return tuple(Gpu(card.name, (card.major, card.minor), card.total_memory) for card in cards)
+    return tuple(
+        Gpu(card.name, (card.major, card.minor), card.total_memory, str(getattr(card, "uuid", "")))
+        for card in cards
+    )
 
 
 def pending_fault() -> str | None:

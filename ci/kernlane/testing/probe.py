@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from kernlane.contract.messages import Environment
+from kernlane.testing.cuda_driver import usable_gpus
 from kernlane.testing.gpu import visible_gpus
 from kernlane.testing.packages import installed_packages
 from kernlane.util.stamped_files import write_record
@@ -22,7 +23,7 @@ def probe(*, ask_torch: bool) -> Environment:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     if not ask_torch or importlib.util.find_spec("torch") is None:
-        return Environment(versions, packages=installed_packages())
+        return Environment(versions, usable_gpus() if ask_torch else None, installed_packages())
     import torch
 
     versions["torch"] = str(torch.__version__)
