@@ -152,7 +152,7 @@ def _add_for_card(environments: Environments, target: Target, variant: str | Non
     if target.has_card:
         description = f"Run the tests on this machine's {card}{how}."
         _add(f"gpu-{column}", description, environments.with_local_torch, "run", *words)
-    if target.gpu and not (variant and environments.project.settings.variants[variant].sanitize):
+    if target.can_compile and not (variant and environments.project.settings.variants[variant].sanitize):
         description = f"Compile every kernel for {card}{how}, with no GPU."
         _add(f"compile-{column}", description, environments.in_cpu_stack, "compile", *words)
 

@@ -139,7 +139,12 @@ def _targets(_: Namespace) -> int:
 
 
 def _target_row(target: Target, stack: Stack) -> list[Cell]:
-    card = [target.gpu, dotted(target.capability), f"{target.shared_bytes:,}"] if target.gpu else ["-"] * 3
+    generation = dotted(target.capability) if target.gpu else target.gfx
+    card = [
+        target.gpu or (target.gfx and "AMD"),
+        generation,
+        f"{target.shared_bytes:,}" if generation else None,
+    ]
     software = [target.stack, stack.torch, stack.triton, stack.min_driver and f"{stack.min_driver}+"]
     return [Cell(text or "-") for text in (target.name, *card, target.architecture or "any", *software)]
 

@@ -108,7 +108,11 @@ def make_request(options: Options) -> Request:
     # The settings' arguments for pytest come first, so that the command line's win.
     options = replace(options, pytest_args=(*project.settings.pytest_args, *options.pytest_args))
     target = _target(options, project)
-    if target.gpu is None and (options.compile_only or options.sanitize):
+    if target.gfx and not (target.has_card or options.compile_only):
+        raise UsageError(
+            f"{target.name} can only be compiled for; to run on it, give it a stack and device_flags"
+        )
+    if (options.compile_only and not target.can_compile) or (options.sanitize and not target.gpu):
         what = "compile" if options.compile_only else "a sanitizer" if options.variant else "--sanitize"
         raise UsageError(f"{what} needs a GPU target, and {target.name} is none; see `kernlane targets`")
     if options.compile_only and options.sanitize:

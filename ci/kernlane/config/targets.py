@@ -48,6 +48,19 @@ class Target:
     architecture: str | None = None
     labels: tuple[str, ...] = ()
     device_flags: tuple[str, ...] = ()  # For the container engine, in place of those for NVIDIA's cards.
+    gfx: str | None = None  # An AMD card's instruction set, in place of `gpu` and `capability`.
+    multiprocessors: int = 132  # What a compile check tells the code that asks.
+
+    @property
+    def can_compile(self) -> bool:
+        return bool(self.gpu or self.gfx)
+
+    @property
+    def backend(self) -> str:
+        """SGLang's word for the kind of hardware, where we can tell."""
+        if self.gfx or any("/dev/kfd" in flag for flag in self.device_flags):
+            return "amd"
+        return "cuda" if self.has_card else "cpu"
 
     @property
     def has_card(self) -> bool:
@@ -58,7 +71,10 @@ class Target:
             raise ValueError("name the target with letters, digits, '.', '_' and '-' only")
         if self.gpu is not None and not self.gpu.strip():
             raise ValueError("gpu must not be empty; give words of the card's name")
-        if len({self.gpu is None, self.capability is None, self.shared_bytes is None}) > 1:
+        if self.gfx is not None:
+            if not (re.fullmatch(r"gfx\d{2,3}[0-9a-f]", self.gfx) and self.shared_bytes):
+                raise ValueError('give gfx as in "gfx942", together with shared_bytes')
+        elif len({self.gpu is None, self.capability is None, self.shared_bytes is None}) > 1:
             raise ValueError("give gpu, capability and shared_bytes together")
 
 

@@ -54,7 +54,13 @@ def _launcher(request: Request, engine: Engine, machine: Machine, cancelled: thr
     settings, selection, sanitize = request.project.settings, request.selection, request.options.sanitize
     aliases = request.project.table.aliases()
     job = Job(
-        runner=Runner(request.target.name, len(usable_together(machine.gpus)), selection.stage, aliases),
+        runner=Runner(
+            request.target.name,
+            len(usable_together(machine.gpus)),
+            selection.stage,
+            aliases,
+            request.target.backend,
+        ),
         gpus=machine.gpus,
         seed=selection.seed,
         timeout=request.timeout,

@@ -14,7 +14,7 @@ from pipeline.support.sandbox import is_alive
 def registrations(tmp_path, source, target="b200", gpus=4):
     path = tmp_path / "test_file.py"
     path.write_text(source)
-    runner = Runner(target, gpus, None, load_table().aliases())
+    runner = Runner(target, gpus, None, load_table().aliases(), load_table().find(target).backend)
     return [runner.objection(registration) for registration in read_registrations(path, runner)]
 
 
@@ -30,6 +30,27 @@ def registrations(tmp_path, source, target="b200", gpus=4):
         ('1, runner_config="cpu"', "cpu", 0, None),
         ('5, "stage-b-test-large-2-gpu"', "a100", 2, None),
         ('5, "stage-b-test-large-2-gpu"', "cpu", 0, "registered for 2 GPUs, found 0"),
+        ('1, runner_config="2-gpu"', "a100", 2, None),
+        ('1, runner_config="deepep-4-gpu-b200"', "b200", 4, None),
+        ('1, runner_config="8-gpu-h20"', "h200", 8, "registered for 8-gpu-h20"),
+        (
+            '1, runner_config="1-gpu-v100"',
+            "h100",
+            1,
+            "registered for 1-gpu-v100, and no target is named v100",
+        ),
+        ('1, runner_config="a10"', "a100", 1, "registered for a10, and no target is named a10"),
+        ('1, "nightly-8-gpu-h200-basic"', "h200", 8, None),
+        ('1, "nightly-4-gpu-gb300-kimi-k25"', "b300", 4, "registered for nightly-4-gpu-gb300-kimi-k25"),
+        ('1, "base-b-test-1-gpu-small"', "h100", 1, "registered for base-b-test-1-gpu-small"),
+        ('1, "stage-c-test-large-b200"', "b200", 1, None),
+        ('1, "nightly-8-gpu-common"', "b200", 8, None),
+        (
+            '1, "nightly-1-gpu-r100"',
+            "h100",
+            1,
+            "registered for nightly-1-gpu-r100, and no target is named r100",
+        ),
         (
             '1, runner_config="b200", disabled="too slow", in_process_group="g"',
             "b200",
@@ -40,6 +61,25 @@ def registrations(tmp_path, source, target="b200", gpus=4):
 )
 def test_a_registration_selects_by_target_and_gpu_count(tmp_path, arguments, target, gpus, objection):
     assert registrations(tmp_path, f"register_cuda_ci({arguments})", target, gpus) == [objection]
+
+
+@pytest.mark.parametrize(
+    ("call", "runs_on"),
+    [
+        ('register_cuda_ci(1, "base-a-test-1-gpu-large")', ["h100"]),
+        ('register_cpu_ci(1, "base-b-test-cpu-arm64")', ["cpu"]),
+        ('register_cpu_ci(1, stage="base-a", runner_config="cpu")', ["cpu"]),
+        ('register_amd_ci(1, suite="stage-b-test-1-gpu-large-amd")', ["mi300x"]),
+        ('register_amd_ci(1, stage="stage-b", runner_config="1-gpu-small-amd")', ["mi300x"]),
+        ('register_amd_ci(1, suite="stage-b-test-1-gpu-small-amd-mi35x")', []),
+        ('register_npu_ci(1, suite="stage-b-test-1-npu-a2")', []),
+    ],
+)
+def test_each_backend_keeps_to_its_own_hardware(tmp_path, call, runs_on):
+    targets = {"cpu": 0, "h100": 1, "mi300x": 1}
+    assert [
+        name for name, gpus in targets.items() if registrations(tmp_path, call, name, gpus) == [None]
+    ] == runs_on
 
 
 def test_calls_are_found_under_any_import(tmp_path):
@@ -55,6 +95,9 @@ def test_calls_are_found_under_any_import(tmp_path):
     ("arguments", "complaint"),
     [
         ('1, runner_config="4-gpu-b2000"', "unknown target 'b2000'; did you mean 'b200'"),
+        ('1, runner_config="1-gpu-h1o0"', "did you mean 'h100'"),
+        ('1, runner_config="1-gpu-lagre"', "did you mean 'large'"),
+        ('1, suite="nightly-8-gpu-h2000"', "did you mean 'h200'"),
         ("est_time=SECONDS", "literal values"),
         ('1, stag="a"', "did you mean 'stage'"),
         ('stage="a"', "lacks the key 'est_time'"),
@@ -101,6 +144,11 @@ def test_a_run_selects_without_importing_and_plans_by_est_time(sandbox):
         ["test_long.py::test_it"],
         ["test_anywhere.py::test_one", "test_anywhere.py::test_two"],
     ]
+
+
+def test_a_stage_also_has_the_name_of_sglangs_suite(sandbox):
+    outcome = sandbox.write(REGISTERED).run("test_long.py", "test_nightly.py", "--stage", "unit-test-cpu")
+    assert outcome.states == {"test_long.py::test_it": "passed"}
 
 
 def test_a_misspelt_stage_or_runner_stops_the_run(sandbox, refusal):
