@@ -36,6 +36,14 @@ class ParameterIndex:
         pairs = zip(self.names.get(function, ()), _values(inside), strict=False)
         return dict((_pair(v) if "=" in v else (n, v) for n, v in pairs) if "=" in inside else pairs)
 
+    def distinct(self, functions: Mapping[str, Iterable[str]]) -> list[Parameters]:
+        """Of these functions' tests, without repeats: functions often share one grid of values."""
+        tests: dict[object, str] = {}
+        for function, cases in functions.items():
+            names, start = tuple(self.names.get(function, ())), len(function)
+            tests |= {self.planned.get(test) or (names, test[start:]): test for test in cases}
+        return list(map(self.of, tests.values()))
+
 
 @functools.lru_cache(maxsize=4096)
 def _pair(text: str) -> tuple[str, str]:

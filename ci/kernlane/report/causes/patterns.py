@@ -40,14 +40,16 @@ class PatternFinder:
         names = [name for name in names[:_MOST_NAMES] if all(name in case for case in known.values())]
         if not names:
             return ""
-        passes = {c: [self._passes_in(c).get(function, []) for function in functions] for c in failing}
-        if (count := sum(len(tests) for lists in passes.values() for tests in lists)) > self._cases_left:
+        passes = {
+            c: {function: self._passes_in(c).get(function, []) for function in functions} for c in failing
+        }
+        if (count := sum(len(tests) for of in passes.values() for tests in of.values())) > self._cases_left:
             return ""
         self._cases_left -= count
         return _pattern(
             names,
             {column: [known[test] for test in tests] for column, tests in failing.items()},
-            {column: [*map(self._index.of, itertools.chain(*lists))] for column, lists in passes.items()},
+            {column: self._index.distinct(tests) for column, tests in passes.items()},
         )
 
     def _passes_in(self, column: str) -> dict[str, list[str]]:
