@@ -19,9 +19,14 @@ jobs:
     # actionlint does not know the `$/` form that zizmor prefers.
     uses: ./.github/workflows/kernlane.yml # zizmor: ignore[self-repository]
     with:
-      # The variables are KERNLANE_PUSH and KERNLANE_MERGE_GROUP. GitHub ignores the case of their names.
-      targets: ${{ vars[format('KERNLANE_{0}', github.event_name)] || 'all' }}
-      variants: ${{ vars[format('KERNLANE_{0}_VARIANTS', github.event_name)] }}
-      stage: ${{ vars[format('KERNLANE_{0}_STAGE', github.event_name)] }}
+      targets: >-
+        ${{ github.event_name == 'push' && vars.KERNLANE_PUSH
+        || github.event_name == 'merge_group' && vars.KERNLANE_MERGE_GROUP || 'all' }}
+      variants: >-
+        ${{ github.event_name == 'push' && vars.KERNLANE_PUSH_VARIANTS
+        || github.event_name == 'merge_group' && vars.KERNLANE_MERGE_GROUP_VARIANTS || '' }}
+      stage: >-
+        ${{ github.event_name == 'push' && vars.KERNLANE_PUSH_STAGE
+        || github.event_name == 'merge_group' && vars.KERNLANE_MERGE_GROUP_STAGE || '' }}
     secrets:
       KERNLANE_SECRETS: ${{ secrets.KERNLANE_SECRETS }}

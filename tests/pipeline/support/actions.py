@@ -27,11 +27,10 @@ _JOB_KEYS = {
     "outputs",
     "steps",
 }
-_TOKEN = re.compile(r"'[^']*'|&&|\|\||vars\[|[A-Za-z][\w.*-]*")
+_TOKEN = re.compile(r"'[^']*'|&&|\|\||[A-Za-z][\w.*-]*")
 _FUNCTIONS = {
     "always": lambda: True,
     "contains": lambda items, item: item in items,
-    "format": str.format,
     "fromJSON": json.loads,
     "toJSON": json.dumps,
 }
@@ -45,21 +44,15 @@ def _look_up(value, path):
     return value
 
 
-class _Variables(dict):
-    def __missing__(self, name):
-        return self.get(name.upper(), "")
-
-
 def evaluate(expression, context):
     def in_python(match):
-        token = {"&&": "and", "||": "or", "vars[": "variable["}.get(match[0])
+        token = {"&&": "and", "||": "or"}.get(match[0])
         if token or match[0] in _FUNCTIONS or match[0].startswith("'"):
             return token or match[0]
         name, *path = match[0].split(".")
         return repr(_look_up(context[name], path))
 
-    names = _FUNCTIONS | {"variable": _Variables(context.get("vars", {}))}
-    return eval(f"({_TOKEN.sub(in_python, expression)})", names)
+    return eval(f"({_TOKEN.sub(in_python, expression)})", dict(_FUNCTIONS))
 
 
 def expand(value, context):
