@@ -77,7 +77,7 @@ class _Planner:
             yield from (job for member in self._members(word) for job in self.jobs_for(member))
         elif word in columns:
             yield from (job for posting in self._postings(word) for job in self._shards(posting))
-        elif verb == "compile" and find_column(self.project, name)[0].gpu:
+        elif verb == "compile" and find_column(self.project, name)[0].can_compile:
             yield self._compile(name)
         elif verb == "bench" and self.project.table.find(name).has_card:
             yield self._bench(name)
@@ -91,7 +91,7 @@ class _Planner:
         if group == "gpu" and not cards:
             raise UsageError("the fleet has no cards; add a table such as [tool.kernlane.fleet.h100]")
         gpu = [card.name for card in cards]
-        compiled = [f"compile-{card.name}" for card in cards if card.gpu and settings.compile]
+        compiled = [f"compile-{card.name}" for card in cards if card.can_compile and settings.compile]
         hosted = compiled if settings.needs_gpu else ["cpu", *compiled]
         return {"all": hosted + gpu, "hosted": hosted, "compile": compiled, "gpu": gpu}[group]
 
