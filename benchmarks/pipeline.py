@@ -1,6 +1,8 @@
 """What the pipeline itself costs: merging many results, and running a suite beside plain pytest."""
 
 import argparse
+import functools
+import itertools
 import os
 import statistics
 import subprocess
@@ -28,21 +30,34 @@ KERNLANE = ["-m", "kernlane"]
 SUITE = "tests/kernels"
 FAILURE = "too far off\n" * 100 + "\nkernels/family.py:12: AssertionError"
 PARAMETERS = "dtype=bfloat16\nlength={}\nblock=64\nhead_dim=128"
+# Each is one file of 100 tests that do nothing.
+QUICK_TESTS = {
+    "functions": "import pytest\n@pytest.mark.parametrize('n', range(100))\ndef test_it(n): pass\n",
+    "with torch": "import pytest, torch\n@pytest.mark.parametrize('n', range(100))\ndef test_it(n): pass\n",
+    "unittest": "import unittest\n"
+    + "".join(
+        f"class Test{n}(unittest.TestCase):\n    test_a = test_b = lambda self: None\n" for n in range(50)
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Cost:
     seconds: float
     megabytes: float
+    processor_seconds: float  # Of all its processes.
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pipeline", description=__doc__)
-    parser.add_argument("what", choices=["merge", "overhead"])
+    parser.add_argument("what", choices=["merge", "overhead", "per-test"])
+    parser.add_argument("--tests", type=int, default=20_000, help="for per-test (default: 20000)")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each command (default: 3)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        {"merge": time_merges, "overhead": time_overhead}[arguments.what](Path(scratch), arguments.repeats)
+        per_test = functools.partial(time_per_test, count=arguments.tests)
+        measure = {"merge": time_merges, "overhead": time_overhead, "per-test": per_test}[arguments.what]
+        measure(Path(scratch), arguments.repeats)
 
 
 def time_merges(scratch: Path, repeats: int) -> None:
@@ -70,13 +85,51 @@ def time_overhead(scratch: Path, repeats: int) -> None:
     print(f"overhead {statistics.median(ours) / statistics.median(stock) - 1:+.1%}")
 
 
+def time_per_test(scratch: Path, repeats: int, count: int) -> None:
+    """The processor time of a large suite, less that of one file, which is what starting up costs."""
+    files = max(2, count // 100)
+    commands = {
+        "pytest -n 2": ["-m", "pytest", "-q", "-n", "2", "-p", "no:kernlane.testing.plugin"],
+        "kernlane run": [
+            *KERNLANE,
+            "run",
+            "cpu",
+            "--engine",
+            "host",
+            "--workers",
+            "2",
+            "--out",
+            str(scratch / "out"),
+        ],
+    }
+    for kind, source in QUICK_TESTS.items():
+        small, large = (quick_suite(scratch / f"{kind}-{size}", source, size) for size in (1, files))
+        spent: dict[str, list[float]] = {name: [] for name in commands}
+        for _, (name, words) in itertools.product(range(repeats), commands.items()):
+            start_up, whole = (cost_of([*words, suite]).processor_seconds for suite in (small, large))
+            spent[name].append(1000 * (whole - start_up) / (100 * (files - 1)))
+        stock, ours = map(statistics.median, spent.values())
+        print(
+            f"{kind:<11} pytest -n 2 {stock:.2f} ms, kernlane run {ours:.2f} ms, {ours - stock:+.2f} ms",
+            flush=True,
+        )
+
+
+def quick_suite(folder: Path, source: str, files: int) -> str:
+    folder.mkdir()
+    (folder / "pyproject.toml").write_text("[tool.pytest.ini_options]\n")
+    for number in range(files):
+        (folder / f"test_{number}.py").write_text(source)
+    return str(folder)
+
+
 def cost_of(words: list[str], expected_exit: int = 0) -> Cost:
     started = time.perf_counter()
     process = subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if (code := os.waitstatus_to_exitcode(status)) != expected_exit:
         sys.exit(f"python {' '.join(words)} exited with {code}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
+    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
 
 
 def made_up(count: int) -> Iterator[Result]:

@@ -9,6 +9,7 @@ import pytest
 from kernlane.contract.messages import Exited, Finished, Job
 from kernlane.testing import internals
 from kernlane.testing.channel import Channel
+from kernlane.testing.worker import ALL_REPORTS
 
 _MIN_EXIT_SECONDS = 5
 
@@ -30,6 +31,13 @@ class Controller:
         from kernlane.testing.group_scheduling import GroupScheduling  # Plain pytest may have no xdist.
 
         return GroupScheduling(config, log, self._cases) if any(case.group for case in self._cases) else None
+
+    def pytest_configure_node(self, node: Any) -> None:
+        hook = node.config.hook
+        calls = (hook.pytest_runtest_logstart, hook.pytest_runtest_logreport, hook.pytest_runtest_logfinish)
+        modules = {listener.function.__module__ for call in calls for listener in call.get_hookimpls()}
+        others_listen = any(not module.startswith(("_pytest.", "xdist.")) for module in modules)
+        node.workerinput[ALL_REPORTS] = others_listen or node.config.getoption("durations") is not None
 
     def pytest_testnodeready(self, node: Any) -> None:
         # xdist kills a worker that takes ten seconds to exit, which an honest one on a busy GPU can.

@@ -83,9 +83,22 @@ def is_skip_by_decorator(error: BaseException) -> bool:
 def worker_pipe(config: pytest.Config) -> int:
     """In a worker, the file descriptor through which it writes to its controller."""
     purpose = "notice that a worker has died"
+    pipe = _reach(_interactor(config, purpose), "channel.gateway._io.outfile", "pytest-xdist", purpose)
+    return int(pipe.fileno())
+
+
+def filter_worker_events(config: pytest.Config, is_needed: Callable[[str, dict[str, Any]], bool]) -> None:
+    """In a worker, send the controller only the events that pass, by their name and content."""
+    purpose = "spare the controller the reports that nothing reads"
+    interactor = _interactor(config, purpose)
+    send = _reach(interactor, "sendevent", "pytest-xdist", purpose)
+    interactor.sendevent = lambda name, **content: is_needed(name, content) and send(name, **content)
+
+
+def _interactor(config: pytest.Config, purpose: str) -> Any:
     for plugin in config.pluginmanager.get_plugins():
         if type(plugin).__name__ == "WorkerInteractor":
-            return int(_reach(plugin, "channel.gateway._io.outfile", "pytest-xdist", purpose).fileno())
+            return plugin
     raise MissingInternalError("pytest-xdist", "WorkerInteractor", purpose)
 
 

@@ -3,6 +3,7 @@
 import os
 import traceback
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 
@@ -10,6 +11,9 @@ from kernlane.model.results import TEST_PROCESS, Result, State
 from kernlane.testing import internals
 from kernlane.testing.channel import Channel
 from kernlane.util.text import clip
+
+# In what the controller tells a worker: whether some plugin there follows each phase of each test.
+ALL_REPORTS = "kernlane_all_reports"
 
 _FINISHED = pytest.StashKey["Worker"]()
 
@@ -27,6 +31,8 @@ class Worker:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """A death shows as the end of the worker's pipe, so no forked child may keep that open."""
         _close_in_forks(internals.worker_pipe(session.config))
+        if not session.config.workerinput[ALL_REPORTS]:  # type: ignore[attr-defined]
+            internals.filter_worker_events(session.config, _is_needed)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -56,6 +62,13 @@ def watch_exit(config: pytest.Config) -> Generator[None, int, int]:
     if worker := config.stash.get(_FINISHED, None):
         worker.check_exit_code(code)
     return code
+
+
+def _is_needed(event: str, content: dict[str, Any]) -> bool:
+    """Carrying the others to the controller is a third of what a quick test costs."""
+    if event == "testreport":
+        return bool(content["data"]["when"] == "call" or content["data"]["outcome"] != "passed")
+    return event not in ("logstart", "logfinish")
 
 
 def _close_in_forks(handle: int) -> None:

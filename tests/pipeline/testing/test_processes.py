@@ -123,3 +123,14 @@ def test_a_script_declares_its_gpus_in_a_comment(sandbox):
 def test_a_scripts_bad_declaration_is_refused(sandbox, refusal, comment, complaint):
     sandbox.write({"a.sh": f"# kernlane: {comment}"})
     assert complaint in refusal("run", "cpu", "--engine", "host", "--script", "a.sh")
+
+
+def test_a_plugin_in_the_controller_still_hears_of_every_phase(sandbox):
+    conftest = """
+        import os
+        def pytest_runtest_logreport(report):
+            if "PYTEST_XDIST_WORKER" not in os.environ:
+                open("heard", "a").write(f"{report.when}\\n")
+    """
+    sandbox.write({"conftest.py": conftest, "test_a.py": "def test_a(): pass"}).run()
+    assert sandbox.lines("heard") == ["setup", "call", "teardown"]
