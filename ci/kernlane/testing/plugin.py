@@ -9,12 +9,13 @@ import pytest
 
 from kernlane.config.settings import load_project
 from kernlane.contract.layout import MAIN
-from kernlane.contract.messages import Job
-from kernlane.testing import gpu
+from kernlane.contract.messages import COMPILE_JOB, Job
+from kernlane.testing import gpu, stand_in
 from kernlane.testing.broken_conftests import postpone_failure
 from kernlane.testing.build_locks import guard_extension_builds
 from kernlane.testing.channel import Channel
 from kernlane.testing.collection import Lister, Selector
+from kernlane.testing.compile_only import CompileOnly
 from kernlane.testing.controller import Controller
 from kernlane.testing.memory_gate import MemoryGate
 from kernlane.testing.rank import Rank
@@ -37,6 +38,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--kernlane-job", type=Path, metavar="FILE", help="internal: passed by `kernlane run`")
     group.addoption("--kernlane-rank", type=Path, metavar="DIR", help="internal: passed to a test's ranks")
+    # This is the first hook of all: other plugins and conftests may ask about the card as they are imported.
+    if (job_file := os.environ.get(COMPILE_JOB)) and (target := read_record(Path(job_file), Job).compile_for):
+        stand_in.install(target)
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
@@ -111,9 +115,7 @@ def _for_job(config: pytest.Config, job_file: Path, values: Values) -> list[obje
         # Registered after the recorder, it wraps it, so that waiting does not count against the timeout.
         plugins.append(MemoryGate(job, job_file.parent))
     if job.compile_for:
-        from kernlane.testing.compile_only import CompileOnly  # It imports triton.
-
-        plugins.append(CompileOnly(job.compile_for))
+        plugins.append(CompileOnly())
     else:
         plugins.append(Ranks(lambda: job.gpus, values, job))
     return plugins

@@ -70,6 +70,55 @@ def test_tensor_memory_is_checked(sandbox):
     assert "tensor memory for products" in cell(outcome, "test_wide", "b200")["message"]
 
 
+ASKING = """
+    import torch, triton
+
+    ANSWERS = (
+        triton.runtime.driver.active.get_current_target().backend,
+        torch.cuda.get_device_name(0),
+        torch.cuda.get_device_capability(),
+        torch.cuda.get_device_properties("cuda").multi_processor_count,
+        torch.cuda.is_available() and torch.cuda.device_count(),
+        bool(torch.version.hip),
+    )
+"""
+FOR_A_CARD = """
+    import os, pytest, torch, triton, triton.language as tl
+    from conftest import ANSWERS
+
+    @triton.autotune([triton.Config({"SIZE": size}) for size in (16, 32)], key=["n"], cache_results=True)
+    @triton.jit
+    def clear(x_ptr, n, SIZE: tl.constexpr): tl.store(x_ptr + tl.arange(0, SIZE), 0.0)
+
+    def test_clear():
+        assert ANSWERS == {
+            "b200": ("cuda", "NVIDIA B200", (10, 0), 148, 1, False),
+            "mi300x": ("hip", "AMD Instinct MI300X", (9, 4), 304, 1, True),
+        }[os.environ["KERNLANE_TARGET"]]
+        x = torch.ones(32, device="cuda:0") + torch.ones(32).cuda() + torch.ones(32).to("cuda", torch.half)
+        assert x.is_cuda and torch.nn.Linear(1, 1).to("cuda").weight.is_cuda
+        with torch.cuda.device(x.device):
+            clear[(1,)](x, 32)
+        torch.cuda.synchronize()
+"""
+
+
+def test_the_card_is_there_from_the_first_import_and_leaves_no_tuning_behind(checkout):
+    sandbox, cache = checkout, checkout.root.parent / "cache"
+    sandbox.write({"conftest.py": ASKING, "cases.py": FOR_A_CARD}).configure('compile = ["cases.py"]')
+    sandbox.env = {"TRITON_CACHE_DIR": str(cache)}
+    outcome = sandbox.kernlane("compile", "b200", "mi300x", "--workers", 1)
+    assert outcome.code == 0
+    for target in ("b200", "mi300x"):
+        kernels = cell(outcome, "test_clear", target)["kernels"]
+        assert [0 < kernel["registers"] < 32 for kernel in kernels] == [True, True]
+    assert not list(cache.rglob("*.autotune.json"))
+
+
+def test_a_target_that_is_compiled_only_runs_nothing(refusal):
+    assert "mi300x can only be compiled for" in refusal("run", "mi300x")
+
+
 def test_every_autotuned_setting_is_compiled_and_measured(compiled):
     kernels = cell(compiled[1], "test_autotuned", "rtx4090")["kernels"]
     assert [kernel["setting"].partition(",")[0] for kernel in kernels] == ["DEPTH=16", "DEPTH=32"]
