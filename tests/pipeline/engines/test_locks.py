@@ -15,6 +15,7 @@ from kernlane.engines.containers.lockfile import locked_versions
 from kernlane.engines.containers.relock import PACKAGES
 from kernlane.sessions import Environments
 from kernlane.util.errors import UsageError
+from pipeline.support import containers
 from pipeline.support.index import package_index
 from pipeline.support.sandbox import Sandbox
 
@@ -192,3 +193,21 @@ def test_the_session_leaves_its_name_to_the_projects_own(sandbox, noxfile):
         {"lock": "Pin th"} if noxfile == OURS else {"lock": "Theirs", "kernlane-lock": "Pin th"}
     )
     assert warnings == ""
+
+
+def test_a_variants_image_holds_exactly_its_lock(contained):
+    contained.configure(f"""
+        requirements = "extra.txt"
+        stacks.own = {{ base = "{containers.BASE}" }}
+        targets.cpu.stack = "own"
+        variants.old.requirements = "old.txt"
+    """)
+    test = "import einops\ndef test(): assert einops.__version__ == '0.7.0'"
+    contained.write({"extra.txt": "einops>=0.8", "old.txt": "einops<0.8", "test_a.py": test})
+    assert contained.command("lock", "--no-digest").code == 0
+    outcome = contained.run("--variant", "old")
+    assert (outcome.code, list(outcome.matrix["columns"])) == (0, ["cpu-old"])
+    installed = json.loads((outcome.out / "shard-1-of-1" / "manifest.json").read_text())["packages"]
+    locked = locked_versions((contained.root / "kernlane-locks" / "own+old.txt").read_text())
+    del installed["pip"], locked["colorama"]  # The one comes with Python, and the other is for Windows.
+    assert installed == locked

@@ -342,6 +342,7 @@ VARIANTS = """
     [
         (VARIANTS, "all", "", "cpu compile-h100 compile-b200 h100 h100-old b200"),
         (VARIANTS, "h100-checked compile-b200-old", "", "h100-checked compile-b200-old"),
+        (VARIANTS, "compile-mi300x", "", "compile-mi300x"),
         (VARIANTS, "cpu b200", "old checked", "cpu b200-old b200-checked"),
         (VARIANTS, "cpu h100", "default fast", "cpu cpu-fast h100 h100-fast"),
         ("", "all", "", "cpu"),
