@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +49,16 @@ def states(matrix, column):
     return {test: row[column]["state"] for test, row in matrix["tests"].items() if column in row}
 
 
+def path_without_engines(path, folder):
+    """A runner that has no engine installed tests on the host. One that is here would build an image."""
+    folder.mkdir()
+    for program in ("bash", "cp", "git", "mkdir", "touch"):
+        (folder / program).symlink_to(shutil.which(program))
+    engines = ("docker", "podman", "apptainer")
+    kept = [place for place in path.split(":") if not any(Path(place, name).exists() for name in engines)]
+    return ":".join([*kept, str(folder)])
+
+
 def noxw(project, *words):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.run(["./noxw", *words], cwd=project.root, env=project.environment(), **pipes)
@@ -62,11 +73,7 @@ def test_the_nightly_gives_the_old_states_and_continues_the_old_history(
     github = GitHub(upgraded, tmp_path)
     github.caches["kernlane-history-old"] = stored / "history"
     machine = github.runners["self-hosted", "h100"] = fake_gpus(H100)
-    # An engine that is really here would build an image.
-    (tmp_path / "bin").mkdir()
-    for engine in ("docker", "podman", "apptainer"):
-        (tmp_path / "bin" / engine).symlink_to(shutil.which("false"))
-    machine["PATH"] = f"{tmp_path / 'bin'}:{machine['PATH']}"
+    machine["PATH"] = path_without_engines(machine["PATH"], tmp_path / "bin")
 
     # The fake torch cannot compile, so that job has the next test.
     matrix = github.trigger("kernlane-nightly.yml", "schedule", inputs={"targets": "cpu gpu"}).matrix
