@@ -30,6 +30,11 @@ def main():
             if played.faults:
                 failed += 1
                 print(f"round {number}, {played.draw}:", *played.faults, sep="\n    ", flush=True)
+            if verdicts.total() % 25 == 0:
+                print(
+                    f"{verdicts.total()} rounds, {failed} failed, {time.monotonic() - started:.0f} s",
+                    flush=True,
+                )
     for title, counts in {"kills": kills, "after resuming": verdicts}.items():
         print(f"{title}: {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}")
     print(

@@ -5,50 +5,18 @@
 
 import contextlib
 import fcntl
-import importlib.util
 import os
-import sys
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-_MODULE = "torch.utils.cpp_extension"
+from kernlane.testing.after_import import after_import
+
 _MARK = "Held by a process that also locks the .kernlane file beside this one.\n"
 
 
 def guard_extension_builds() -> None:
     """Now, or when the module is imported: importing torch here would slow the suites that do without."""
-    if _MODULE in sys.modules:
-        _guard(sys.modules[_MODULE])
-    else:
-        sys.meta_path.insert(0, _GuardOnImport())
-
-
-class _GuardOnImport:
-    def __init__(self) -> None:
-        self._asking_the_others = False
-
-    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
-        if name != _MODULE or self._asking_the_others:
-            return None
-        self._asking_the_others = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._asking_the_others = False
-        if spec is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_guard(module: ModuleType) -> None:
-            execute(module)
-            if module.__name__ == _MODULE:
-                _guard(module)
-
-        spec.loader.exec_module = execute_and_guard
-        found: ModuleSpec = spec
-        return found
+    after_import("torch.utils.cpp_extension", _guard)
 
 
 def _guard(module: Any) -> None:
