@@ -25,7 +25,7 @@ _BARE_ASSERT = re.compile(r"(?:AssertionError: )?(assert [^(\[{]*)")
 _VAGUE = re.compile(
     rf"(?i)assert|expected|^\W*(?:test |status )?(?:fail|error|$)\w*$|{_PROCESS_ENDED.pattern}"
 )
-# Many tests share such a helper, so its caller says which thing was wrong.
+# The tests of many kernels share such a helper, so the file that calls it says which one was wrong.
 _CHECKER = re.compile(r"(?i)_*(?:assert|check|compare|verify|expect)")
 
 _NUMBER = r"-?\d[\d.,]*(?:e[-+]?\d+)?"
@@ -56,7 +56,7 @@ def signature(result: Result) -> Signature:
         return Signature(headline, "", (missing_import[0], ""))
     bare = _BARE_ASSERT.match(headline)  # Its words are only the values that pytest found.
     words = _without_numbers(bare[1] if bare else headline)
-    if not (frame := _origin(text, is_assertion=bool(bare) or "Assert" in headline)):
+    if not (frame := _origin(text)):
         scope = result.id.partition("[")[0] if _VAGUE.search(headline) else ""
         return Signature(headline, "", (words, scope, ""))
     path = _portable(frame.path, file_of(result.id))
@@ -64,7 +64,9 @@ def signature(result: Result) -> Signature:
     if "still running after" in headline:  # A busy loop is caught at any of its lines.
         return Signature(headline, place, (words, path, frame.function))
     statement = _without_numbers(frame.statement) if bare else ""
-    return Signature(headline, place, (words, path, frame.function, statement, frame.line))
+    is_shared = (bare or "Assert" in headline) and _CHECKER.match(frame.function)
+    caller = _caller(text, file_of(result.id)) if is_shared else ""
+    return Signature(headline, place, (words, path, frame.function, statement, caller, frame.line))
 
 
 def _error(result: Result) -> tuple[str, str]:
@@ -91,14 +93,14 @@ def _last_words(output: str) -> str | None:
     return compiler[1] if compiler else last_error(output)
 
 
-def _origin(text: str, *, is_assertion: bool) -> Frame | None:
-    """The innermost frame in the project's own code."""
-    innermost = None
-    for frame in frames(text):
-        if not (frame.is_foreign or (is_assertion and _CHECKER.match(frame.function))):
-            return frame
-        innermost = innermost or frame
-    return innermost
+def _origin(text: str) -> Frame | None:
+    """The innermost frame in the project's own code, or else the innermost of all."""
+    return next((frame for frame in frames(text) if not frame.is_foreign), None) or next(frames(text), None)
+
+
+def _caller(text: str, test_file: str) -> str:
+    own = (frame for frame in frames(text) if not (frame.is_foreign or _CHECKER.match(frame.function)))
+    return next((_portable(frame.path, test_file) for frame in own), test_file)
 
 
 def _portable(path: str, test_file: str) -> str:

@@ -61,8 +61,12 @@ def two_causes(one, other, output=("", "")):
             raised("ModuleNotFoundError: No module named 'fla'", "b.py:4: in <module>"),
             "ModuleNotFoundError: No module named 'fla'",
         ),
+        (
+            *(raised("AssertionError: off", f"t.py:{n}: in test", "u.py:5: in assert_close") for n in (1, 2)),
+            "AssertionError: off",
+        ),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_varies_does_not_split_a_cause(one, other, summary):
     assert [cause.summary for cause in two_causes(one, other)] == [summary]
@@ -80,7 +84,7 @@ def test_what_varies_does_not_split_a_cause(one, other, summary):
         ("ImportError: No module named 'fa2'", "ImportError: No module named 'fa3'"),
         (raised("E: no", "k.py:5: in f"), raised("E: no", "k.py:6: in f")),
         tuple(raised("E: full", f"{name}.py:5: in launch", f"{TRITON}:400: in load") for name in "ab"),
-        tuple(raised("AssertionError: off", f"t.py:{n}: in test", "u.py:5: in assert_close") for n in (1, 2)),
+        tuple(raised("AssertionError: off", f"{n}.py:1: in test", "u.py:5: in assert_close") for n in "ab"),
         tuple(f"CompilationError: at 1:2:\n\nE   CompilationError: at 1:2:\nE   {why}" for why in "ab"),
         tuple(f"boom\n\tat org.junit.Assert.fail(Assert.java:9)\n\tat a.B.c(B.java:{n})" for n in (1, 2)),
         tuple(f"boom\n    at Object.<anonymous> (/w/a.test.js:{n}:3)" for n in (1, 2)),
