@@ -92,7 +92,9 @@ class Recorder(watch.Watch):
             for position, argument in enumerate(arguments):
                 if type(argument) in _PLAIN or type(argument) is Count:
                     continue
-                tensor, view, fields = argument, None, ()
+                tensor = argument
+                view: Any = None
+                fields: tuple[Any, ...] = ()
                 if isinstance(argument, tuple) and argument:
                     tensor, view, fields = argument[0], partial(tuple.__new__, type(argument)), argument[1:]
                     if not _PLAIN.issuperset(map(type, fields)):

@@ -91,11 +91,11 @@ def replayable_at_any_length(*per_token: str) -> Callable[[Callable[P, R]], Call
 
         @wraps(operator)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            first = args[0] if args else kwargs.get(names[0])
+            first: Any = args[0] if args else kwargs.get(names[0])
             has_length = isinstance(first, torch.Tensor) and first.ndim > 1
             if not (ENABLED and has_length) or kwargs.get("validate_data") or _recorder.get():
                 return operator(*args, **kwargs)
-            length = first.shape[1]  # type: ignore[union-attr]
+            length = first.shape[1]
             arguments, given = (*args, *kwargs.values()), (*names[: len(args)], *kwargs)
             tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
             descriptions = [
