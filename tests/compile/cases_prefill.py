@@ -6,7 +6,7 @@ from delta_rule_inputs import HEADS, indices, layer
 
 from kernlane_kernels import chunk_gated_delta_rule, chunk_kda
 
-pytestmark = pytest.mark.parametrize(
+every_setting = pytest.mark.parametrize(
     ("size", "dtype", "tokens"),
     [
         pytest.param(128, torch.bfloat16, 256, id="128-bf16"),
@@ -20,6 +20,7 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
+@every_setting
 @pytest.mark.parametrize(("backend", "lower_bound"), [("bounded", -5.0), ("general", None)])
 def test_kda(size, dtype, tokens, backend, lower_bound):
     chunk_kda(
@@ -33,7 +34,26 @@ def test_kda(size, dtype, tokens, backend, lower_bound):
     )
 
 
+@every_setting
 @pytest.mark.parametrize("v_first", [True, False], ids=["keys-innermost", "values-innermost"])
 def test_gdn(size, dtype, tokens, v_first):
     inputs = layer(size, dtype, tokens=tokens, requests=1, channel_gate=False)
     chunk_gated_delta_rule(**inputs, ssm_state_indices=indices(1), state_v_first=v_first)
+
+
+@pytest.mark.parametrize(("channel_gate", "dtype"), [(True, torch.bfloat16), (False, torch.float16)], ids=str)
+def test_checkpoints_raw_gates_and_an_fp16_pool(channel_gate, dtype):
+    inputs = layer(128, dtype, tokens=256, requests=1, channel_gate=channel_gate)
+    pool = inputs["initial_state"]
+    inputs |= {
+        "initial_state": pool.half(),
+        "A_log": torch.empty(HEADS),
+        "checkpoint_state": pool[:1],
+        "checkpoint_offsets": indices(1),
+        "chunk_states": pool.to(dtype),
+    }
+    if channel_gate:
+        chunk_kda(**inputs, lower_bound=-5.0)
+    else:
+        raw = {"use_gate_in_kernel": True, "dt_bias": torch.empty(HEADS), "use_beta_sigmoid_in_kernel": True}
+        chunk_gated_delta_rule(**inputs, **raw, ssm_state_indices=indices(1))

@@ -9,7 +9,6 @@ from .._common.conv.arguments import ConvPool, check_filter, checked_pool, uses_
 from .._common.data_checks import check_longest, check_range, check_slots
 from .._common.delta_rule.decoding import StepRule, StepSizes, check_speculation, decode_route, what_to_keep
 from .._common.delta_rule.inputs import ACTIVATED, HEAD_SIZES, Inputs, Tokens, checked_inputs
-from .._common.delta_rule.states import POOL_DTYPES
 from .._common.hardware import launch_device, next_power_of_2
 from .._common.runtime.compiling import Arguments, compilable
 from .._common.runtime.replay import allocate, launch, replayable, take_views
@@ -133,7 +132,7 @@ def _split(x: torch.Tensor, g: torch.Tensor, pool: torch.Tensor, packed: bool) -
     batch, tokens, channels = x.shape
     if packed and batch != 1:
         raise ValueError(f"x has batch size {batch}; expected 1, as cu_seqlens packs the sequences")
-    check_tensor("initial_state", pool, device, POOL_DTYPES, ("slots", "HV", "V", "K"))
+    check_tensor("initial_state", pool, device, FLOATS, ("slots", "HV", "V", "K"))
     _, heads, value_size, key_size = pool.shape
     if not heads or key_size not in HEAD_SIZES or value_size not in HEAD_SIZES:
         raise ValueError(

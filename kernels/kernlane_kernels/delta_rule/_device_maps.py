@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from .._common._device import dot, narrow
+from ._device_range import row_scales
 
 
 @triton.jit
@@ -29,7 +30,13 @@ def apply_map(state, map_ptr, values, B_ROWS: tl.constexpr, dtype: tl.constexpr)
     diagonal = tl.load(diagonal_ptr + keys)
     rest = tl.load(rest_ptr + keys[:, None] * BLOCK_K + keys[None, :])
     shift = tl.load(map_ptr + values[:, None] * BLOCK_K + keys[None, :])
-    return dot(narrow(state, dtype), rest, state * diagonal[None, :] + shift)
+    direct = state * diagonal[None, :] + shift
+    if dtype == tl.float16:
+        shrink, grow = row_scales(state)
+        state = dot(narrow(state * shrink, dtype), rest) * grow + direct
+    else:
+        state = dot(narrow(state, dtype), rest, direct)
+    return state
 
 
 @triton.jit

@@ -17,11 +17,36 @@ def store_mixers(mixers, key_overlap, query_overlap, beta, row_factor, CHUNK: tl
     # The entries are of order 1, so fp16's three extra bits come for free.
     inverse = _invert_unit_lower(lower, tl.float32 if dtype == tl.float32 else tl.float16, CHUNK)
     solve = inverse * beta[None, :]
-    store_field(mixers, SOLVE, times, narrow(solve * row_factor, dtype), CHUNK)
+    # Above 1 a write overshoots. With similar keys, T's entries are then large and mostly cancel.
+    overshoots = dtype != tl.float32 and tl.max(beta) > 1
+
     read_out = narrow(tl.where(j <= i, query_overlap, 0.0), dtype)
     if dtype != tl.float16:
-        read_out = narrow(dot(read_out, narrow(solve, dtype)), dtype)
+        coarse = narrow(solve, dtype)
+        product = dot(read_out, coarse)
+        if overshoots:
+            product = dot(read_out, narrow(solve - coarse.to(tl.float32), dtype), product)
+        read_out = narrow(product, dtype)
     store_field(mixers, READ_OUT, times, read_out, CHUNK)
+    if overshoots:
+        solve = _with_feedback(solve, lower, row_factor, dtype)
+    store_field(mixers, SOLVE, times, narrow(solve * row_factor, dtype), CHUNK)
+
+
+@triton.jit
+def _with_feedback(solve, lower, row_factor, dtype: tl.constexpr):
+    """T, nudged so that the errors of rounding it, times `row_factor`, do not add up in the state.
+
+    Each row makes up for what the earlier ones will lose along its own key. With beta near 2, where that
+    matters most, half of L is how much two keys have in common.
+    """
+    i = tl.arange(0, solve.shape[0])[:, None]
+    in_common, undo_factor = narrow(lower * 0.5, dtype), 1.0 / tl.maximum(row_factor, 1e-30)
+    lost = tl.zeros(solve.shape, dtype)
+    for row in range(solve.shape[0]):
+        rounded = narrow(dot(in_common, lost, solve) * row_factor, dtype).to(tl.float32)
+        lost = tl.where(i == row, narrow(solve - rounded * undo_factor, dtype), lost)
+    return dot(in_common, lost, solve)
 
 
 @triton.jit

@@ -22,6 +22,7 @@ QUERY_FACTOR, KEY_FACTOR, END_FACTOR, DECAY = (tl.constexpr(row) for row in rang
 @triton.jit
 def find_record(records, head, first, length, HEADS: tl.constexpr, CHUNK: tl.constexpr):
     """The mixers and the decayed copies of the chunk of `length` tokens from row `first`."""
+    length = tl.cast(length, tl.int32)  # a tuple cannot return a constant
     mixers_ptr = records.ptr + (first * HEADS + head * length) * records.width
     return (mixers_ptr, length), (mixers_ptr + length * (2 * CHUNK), length)
 

@@ -7,8 +7,8 @@ as they are, with three factors a token in place of KDA's three decayed copies.
 import triton
 import triton.language as tl
 
-from .._common._device import dot, exp
-from .._common.delta_rule._device import LOWEST_GATE, diagonal, inverse_norm
+from .._common._device import dot, exp, sigmoid
+from .._common.delta_rule._device import LOWEST_GATE, diagonal, inverse_norm, load_gate, log_decay
 from ._device_chunk import load_column, load_tile, locate_chunk
 from ._device_mixers import store_mixers
 from ._device_records import DECAY, END_FACTOR, KEY_FACTOR, QUERY_FACTOR, find_record
@@ -20,6 +20,9 @@ def prepare_gdn_kernel(
     k,
     g,
     beta,
+    a_log,
+    gate_bias,
+    lower_bound,
     records,
     decays_ptr,
     offsets,
@@ -28,6 +31,7 @@ def prepare_gdn_kernel(
     tokens,
     SIZES: tl.constexpr,
     NORMALIZE: tl.constexpr,
+    RAW_BETA: tl.constexpr,
     STEP_K: tl.constexpr,
     STAGES: tl.constexpr,
 ):
@@ -39,6 +43,11 @@ def prepare_gdn_kernel(
     times = tl.arange(0, CHUNK)
     gates = load_column(g, batch, head, first, length, CHUNK)
     strength = load_column(beta, batch, head, first, length, CHUNK)
+    if a_log is not None:
+        rate, bias = load_gate(a_log, gate_bias, head, 0, True)
+        gates = tl.where(times < length, log_decay(gates + bias, rate, lower_bound), 0.0)
+    if RAW_BETA:
+        strength = sigmoid(strength)
 
     # A few channels at a time: whole rows would take so many registers that fewer programs fit on an SM.
     key_overlap = tl.full((CHUNK, CHUNK), 0.0, tl.float32)

@@ -10,12 +10,13 @@ import triton.language as tl
 
 from .._common._device import find_slot, narrow
 from .._common.delta_rule._device import head_ptr, sequence_rows, state_ptr, zero_unused_rows
+from ._device_checkpoints import points_of_all, points_of_one, save_checkpoint
 from ._device_maps import apply_map, store_m_rows
 from ._device_order import longest_first
 from ._device_scan import segment_chunks, walk
 
 
-@triton.jit(do_not_specialize=["requests", "tokens", "segments"])
+@triton.jit(do_not_specialize=["chunk_state_rows", "requests", "tokens", "segments"])
 def scan_kernel(
     q,
     k,
@@ -26,6 +27,10 @@ def scan_kernel(
     maps_ptr,
     initial,
     final,
+    checkpoints,
+    checkpoint_places,
+    chunk_states,
+    chunk_state_rows,
     table,
     has_state,
     offsets,
@@ -35,6 +40,7 @@ def scan_kernel(
     SIZES: tl.constexpr,
     V: tl.constexpr,
     IN_PLACE: tl.constexpr,
+    PLACES_IN_TOKENS: tl.constexpr,
     BLOCK_V: tl.constexpr,
     STAGES: tl.constexpr,
 ):
@@ -62,9 +68,22 @@ def scan_kernel(
                 state, map_ptr + earlier * MAP_SIZE, values, B_ROWS, records.ptr.dtype.element_ty
             )
 
-    sequence, workspace = (request, batch, head, start, end), (records, decays_ptr)
-    chunks = segment_chunks(tl.where(real, end - start, 0), segment, segments, SIZES.CHUNK)
-    state = walk(state, sequence, chunks, (values, in_values), (q, k, v, out), workspace, SIZES, STAGES)
+    work = (request, batch, head, start, end), (values, in_values), (records, decays_ptr)
+    begin, stop = segment_chunks(tl.where(real, end - start, 0), segment, segments, SIZES.CHUNK)
+    if checkpoints is None and chunk_states is None:
+        state = walk(state, (begin, stop), work, q, k, v, out, SIZES, STAGES)
+    else:
+        one, every = (), ()
+        if checkpoints is not None:
+            one = checkpoints, points_of_one(checkpoint_places, request, PLACES_IN_TOKENS)
+        if chunk_states is not None:
+            every = chunk_states, points_of_all(chunk_state_rows, offsets, request, tokens)
+        # A store inside the walk's loop would make it wait for every product, so the walk pauses instead.
+        while begin < stop:
+            pause = save_checkpoint(one, state, begin, stop, head, (values, in_values), SIZES)
+            pause = save_checkpoint(every, state, begin, pause, head, (values, in_values), SIZES)
+            state = walk(state, (begin, pause), work, q, k, v, out, SIZES, STAGES)
+            begin = pause
 
     if segment == segments - 1:
         if final is not None:
@@ -123,10 +142,10 @@ def summarize_kernel(
         in_tile = (rows < V)[:, None] & (keys < SIZES.K)[None, :]
         tl.store(tile_ptr, _load_initial(initial, slot, head, rows, keys, in_tile & resumes))
     else:
-        sequence, workspace = (request, batch, head, start, end), (records, decays_ptr)
+        work = (request, batch, head, start, end), (rows, rows < V), (records, decays_ptr)
         chunks = segment_chunks(tl.where(real, end - start, 0), place - 1, segments, SIZES.CHUNK)
         state = (rows[:, None] - B_ROWS == keys[None, :]).to(tl.float32)
-        state = walk(state, sequence, chunks, (rows, rows < V), (None, k, v, None), workspace, SIZES, STAGES)
+        state = walk(state, chunks, work, None, k, v, None, SIZES, STAGES)
         if tl.min(rows) < B_ROWS:
             tl.store(tile_ptr, state)
         else:

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import torch
 
-from .._common.delta_rule.inputs import ACTIVATED, Gate, Inputs, Tokens
+from .._common.delta_rule.inputs import Gate, Inputs, Tokens
 from .._common.delta_rule.states import StateRoute
 from .._common.runtime.replay import allocate, follow_length, launch
 from .._common.views import Vector
+from ._checkpoints import NO_CHECKPOINTS, Checkpoints
 from ._kernel_prepare_gdn import prepare_gdn_kernel
 from ._kernel_prepare_kda import prepare_kda_kernel
 from ._kernel_scan import scan_kernel, summarize_kernel
-from ._settings import PREPARE_OPTIONS, summary_registers
+from ._settings import GDN, PREPARE_OPTIONS, three_warps_cap
 from ._workspace import Layout, Workspace
 
 
@@ -26,37 +27,47 @@ class ChunkSizes(NamedTuple):
     BLOCK_K: int
 
 
+class Rule(NamedTuple):
+    """How a call's tokens are to be read, and multiplied."""
+
+    normalize: bool
+    gate: Gate
+    raw_beta: bool
+    batch_invariant: bool
+    bounded: bool = False
+
+
 def prefill(
     inputs: Inputs,
     route: StateRoute,
+    rule: Rule,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
     *,
-    normalize: bool,
-    gate: Gate = ACTIVATED,
-    raw_beta: bool = False,
-    bounded: bool = False,
     has_initial_state: torch.Tensor | None = None,
+    out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     if not inputs.requests:
-        return allocate(inputs.v, inputs.v.shape, zeroed=True)
-    layout = Layout.within_limit(inputs)
-    layout.counts = follow_length(layout.counts, partial(Layout.at_any_length, inputs))
-    out = allocate(inputs.v, (len(inputs.v), layout.counts.tokens, inputs.heads, inputs.value_size))
+        return allocate(inputs.v, inputs.v.shape, zeroed=True) if out is None else out.zero_()
+    layout = Layout.within_limit(inputs, rule.batch_invariant)
+    layout.counts = follow_length(layout.counts, partial(Layout.at_any_length, inputs, rule.batch_invariant))
+    if out is None:
+        out = allocate(inputs.v, (len(inputs.v), layout.counts.tokens, inputs.heads, inputs.value_size))
     workspace = layout.allocate(out)
 
-    def run(inputs: Inputs, gate: Gate, route: StateRoute, out: torch.Tensor) -> None:
+    def run(
+        inputs: Inputs, rule: Rule, route: StateRoute, checkpoints: Checkpoints, out: torch.Tensor
+    ) -> None:
         launches = Launches(inputs, layout, workspace)
-        if inputs.is_kda:
-            launches.prepare_kda(gate, bool(normalize), bool(raw_beta), bounded)
-        else:
-            launches.prepare_gdn(bool(normalize))
-        launches.scan(out, route, Vector.of(has_initial_state))
+        launches.prepare(rule)
+        launches.scan(out, route, Vector.of(has_initial_state), checkpoints)
 
     if layout.heads == inputs.heads:  # slicing would take longer than the launches
-        run(inputs, gate, route, out)
+        run(inputs, rule, route, checkpoints, out)
     else:
         for first in range(0, inputs.heads, layout.heads):
             heads = slice(first, first + layout.heads)
-            run(inputs.only(heads), gate.only(heads), route.only(heads), out[:, :, heads])
+            own_rule = rule._replace(gate=rule.gate.only(heads))
+            run(inputs.only(heads), own_rule, route.only(heads), checkpoints.only(heads), out[:, :, heads])
     return out
 
 
@@ -78,36 +89,28 @@ class Launches:
             "tokens": layout.counts.tokens,
             "SIZES": ChunkSizes(inputs.heads, group, inputs.key_size, layout.settings.chunk, layout.block_k),
         }
-        self.for_prepare = PREPARE_OPTIONS | {
-            "scale": inputs.scale,
-            "requests": inputs.requests,
-            "STEP_K": min(layout.settings.prepare_keys, layout.block_k),
-            "STAGES": layout.settings.prepare_stages,
-        }
 
-    def prepare_kda(self, gate: Gate, normalize: bool, raw_beta: bool, bounded: bool) -> None:
+    def prepare(self, rule: Rule) -> None:
+        inputs, layout = self.inputs, self.layout
         launch(
-            prepare_kda_kernel,
-            self.layout.counts.prepare_programs,
-            *(self.q, self.k, self.g, self.beta, *gate),
-            NORMALIZE=normalize,
-            RAW_BETA=raw_beta,
-            BOUNDED=bounded,
+            prepare_kda_kernel if inputs.is_kda else prepare_gdn_kernel,
+            layout.counts.prepare_programs,
+            *(self.q, self.k, self.g, self.beta, *rule.gate),
+            scale=inputs.scale,
+            requests=inputs.requests,
+            NORMALIZE=bool(rule.normalize),
+            RAW_BETA=bool(rule.raw_beta),
+            STEP_K=min(layout.settings.prepare_keys, layout.block_k),
+            STAGES=layout.settings.prepare_stages,
+            maxnreg=three_warps_cap(inputs.device) if layout.settings is GDN else None,
+            **({"BOUNDED": rule.bounded} if inputs.is_kda else {}),
             **self.shared,
-            **self.for_prepare,
+            **PREPARE_OPTIONS,
         )
 
-    def prepare_gdn(self, normalize: bool) -> None:
-        launch(
-            prepare_gdn_kernel,
-            self.layout.counts.prepare_programs,
-            *(self.q, self.k, self.g, self.beta),
-            NORMALIZE=normalize,
-            **self.shared,
-            **self.for_prepare,
-        )
-
-    def scan(self, out: torch.Tensor, route: StateRoute, has_state: Vector | None) -> None:
+    def scan(
+        self, out: torch.Tensor, route: StateRoute, has_state: Vector | None, checkpoints: Checkpoints
+    ) -> None:
         inputs, counts, settings = self.inputs, self.layout.counts, self.layout.settings
         q, k = (None, None) if inputs.is_kda else (self.q, self.k)
         for_walk = self.shared | {
@@ -121,13 +124,18 @@ class Launches:
             "STAGES": settings.scan_stages,
         }
         if self.maps is not None:
-            registers = summary_registers(inputs.device)
+            registers = three_warps_cap(inputs.device)
             launch(summarize_kernel, counts.summary_programs, k, self.v, **for_walk, maxnreg=registers)
         launch(
             scan_kernel,
             counts.scan_programs,
             *(q, k, self.v, Tokens.of(out, tiled=True)),
             final=route.final,
+            checkpoints=checkpoints.one,
+            checkpoint_places=checkpoints.places,
+            chunk_states=checkpoints.every,
+            chunk_state_rows=len(checkpoints.every.ptr) if checkpoints.every else 0,
+            PLACES_IN_TOKENS=checkpoints.one is not None and checkpoints.in_tokens,
             requests=inputs.requests,
             IN_PLACE=route.in_place,
             **for_walk,

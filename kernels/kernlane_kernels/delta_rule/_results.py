@@ -13,7 +13,8 @@ from .._common.runtime.compiling import Arguments
 
 def output(call: Arguments) -> torch.Tensor:
     v: torch.Tensor = call["v"]
-    return v.new_empty(v.shape)
+    out: torch.Tensor | None = call.get("out")
+    return v.new_empty(v.shape) if out is None else out
 
 
 def output_and_state(call: Arguments) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -25,7 +26,7 @@ def output_and_state(call: Arguments) -> tuple[torch.Tensor, torch.Tensor | None
 
 
 def kda_decode(call: Arguments) -> tuple[torch.Tensor, torch.Tensor]:
-    out, pool = output(call) if call["out"] is None else call["out"], call["initial_state"]
+    out, pool = output(call), call["initial_state"]
     if call["inplace_final_state"]:
         return out, _states(call, _requests(call), True) if pool is None else pool
     rows = math.prod(call["q"].shape[:2])

@@ -62,8 +62,8 @@ def chunk_settings(channel_gate: bool, block_k: int, operand_bytes: int) -> Chun
     return WIDE if block_k * operand_bytes <= 512 else WIDEST
 
 
-def summary_registers(device: torch.device) -> int | None:
-    """On Hopper, a cap under which three programs share an SM, so that the summaries take fewer waves."""
+def three_warps_cap(device: torch.device) -> int | None:
+    """On Hopper, the most registers with which three warps share a scheduler, so there are fewer waves."""
     return 168 if architecture(device) == 90 else None
 
 

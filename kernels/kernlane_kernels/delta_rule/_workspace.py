@@ -47,7 +47,7 @@ class Counts(NamedTuple):
 class Layout:
     """The sizes of a prefill that takes `heads` value heads at a time."""
 
-    def __init__(self, inputs: Inputs, heads: int) -> None:
+    def __init__(self, inputs: Inputs, heads: int, batch_invariant: bool = False) -> None:
         self.heads = heads
         self.dtype = _operand_dtype(inputs)
         self.block_k = next_power_of_2(inputs.key_size)
@@ -59,6 +59,8 @@ class Layout:
         map_blocks = value_blocks + ceil_div(self.block_k, block_v)
         states, mean_length = inputs.requests * heads, inputs.rows // inputs.requests
         segments = count_segments(self.settings, inputs.device, states * value_blocks, mean_length)
+        if batch_invariant:  # where a sequence is cut depends on its neighbours, and changes its rounding
+            segments = 1
         self.counts = Counts(
             tokens=inputs.tokens,
             record_rows=inputs.rows * heads,
@@ -75,26 +77,26 @@ class Layout:
         )  # for each segment
 
     @classmethod
-    def within_limit(cls, inputs: Inputs) -> Self:
+    def within_limit(cls, inputs: Inputs, batch_invariant: bool = False) -> Self:
         """All heads at once, unless grouping or widened operands make that much larger than the inputs."""
         row_bytes = sum(math.prod(t.shape[2:]) * t.itemsize for t in (inputs.q, inputs.k, inputs.v, inputs.g))
         limit = max(MOST_PER_INPUT_BYTE * inputs.rows * row_bytes, ALWAYS_ALLOWED_BYTES)
         group = inputs.heads // inputs.key_heads
         for heads in range(inputs.heads, 1, -1):
             divides_evenly = inputs.heads % heads == 0 and (heads % group == 0 or group % heads == 0)
-            if divides_evenly and (layout := cls(inputs, heads))._bytes() <= limit:
+            if divides_evenly and (layout := cls(inputs, heads, batch_invariant))._bytes() <= limit:
                 return layout
-        return cls(inputs, 1)
+        return cls(inputs, 1, batch_invariant)
 
     @classmethod
-    def at_any_length(cls, inputs: Inputs) -> Plan:
+    def at_any_length(cls, inputs: Inputs, batch_invariant: bool) -> Plan:
         """For a record, which must keep no data alive."""
         tensors = {name: t for name, t in inputs._asdict().items() if isinstance(t, torch.Tensor)}
         outlines: dict[str, Any] = {name: torch.empty_like(t, device="meta") for name, t in tensors.items()}
         outline, batch = inputs._replace(**outlines), len(inputs.q)
 
         def plan(tokens: int) -> tuple[Hashable, Counts]:
-            layout = cls.within_limit(outline._replace(tokens=tokens, rows=batch * tokens))
+            layout = cls.within_limit(outline._replace(tokens=tokens, rows=batch * tokens), batch_invariant)
             return (layout.heads, layout._maps is None), layout.counts
 
         return plan

@@ -1,5 +1,9 @@
 """The delta rule on a batch whose states live in a pool [slots,HV,K,V], which is updated in place."""
 
+import math
+from dataclasses import dataclass
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 
@@ -8,6 +12,31 @@ from kernlane_refs.delta_rule._inputs import Tokens
 from kernlane_refs.delta_rule._maths import chunk_step, step
 
 _CHUNK = 32  # The pairwise decays take CHUNK² · K values a head.
+_GRID = 64  # Tokens between the points where a state can be saved.
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Where a prefill saves states from inside its sequences."""
+
+    state: Tensor | None
+    offsets: Tensor | None
+    chunks: Tensor | None
+    chunk_states: Tensor | None
+    v_first: bool
+
+    def save(self, state: Tensor, request: int, position: int, earlier_chunks: int) -> None:
+        """`state` is [HV,K,V], after `position` tokens of the request, which has more."""
+        chunk, past_the_grid = divmod(position, _GRID)
+        if past_the_grid:
+            return
+        state = state.mT if self.v_first else state
+        by_offset = self.offsets is not None and 0 < position == int(self.offsets[request])
+        by_chunk = self.chunks is not None and chunk == int(self.chunks[request])
+        if self.state is not None and (by_offset or by_chunk):
+            self.state[request] = state
+        if self.chunk_states is not None and earlier_chunks + chunk < len(self.chunk_states):
+            self.chunk_states[earlier_chunks + chunk] = state
 
 
 def decode(
@@ -52,17 +81,21 @@ def prefill(
     indices: Tensor | None = None,
     has_initial_state: Tensor | None = None,
     null_block_id: int | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Tensor:
     """A chunk at a time."""
     table = slot_table(indices, len(spans), pool, null_block_id)
     resumes = [True] * len(spans) if has_initial_state is None else has_initial_state.tolist()
 
     o = torch.zeros_like(tokens.v)
-    for span, (slot,), resume in zip(spans, table, resumes, strict=True):
+    first_chunks = [0, *accumulate(math.ceil((span.stop - span.start) / _GRID) for span in spans)]
+    for request, (span, (slot,), resume) in enumerate(zip(spans, table, resumes, strict=True)):
         if slot is None:
             continue
         state = pool[slot].to(o.dtype) if resume else tokens.zero_states(1)[0]
         for start in range(span.start, span.stop, _CHUNK):
+            if checkpoints:
+                checkpoints.save(state, request, start - span.start, first_chunks[request])
             chunk = slice(start, min(start + _CHUNK, span.stop))
             o[:, chunk], state = chunk_step(tokens[chunk], state)
         pool[slot] = state

@@ -6,8 +6,8 @@ that is updated in place and returned; without, it is left alone.
 
 from torch import Tensor
 
-from kernlane_refs.delta_rule._inputs import like_values, prepare, sequence_spans
-from kernlane_refs.delta_rule._pooled import decode, open_pool, prefill
+from kernlane_refs.delta_rule._inputs import Gate, like_values, prepare, sequence_spans
+from kernlane_refs.delta_rule._pooled import Checkpoints, decode, open_pool, prefill
 
 
 def fused_recurrent_gated_delta_rule(
@@ -54,12 +54,27 @@ def chunk_gated_delta_rule(
     ssm_state_indices: Tensor | None = None,
     null_block_id: int | None = None,
     validate_data: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    use_beta_sigmoid_in_kernel: bool = False,
+    out: Tensor | None = None,
+    batch_invariant: bool = False,
+    checkpoint_state: Tensor | None = None,
+    checkpoint_offsets: Tensor | None = None,
+    checkpoint_chunks: Tensor | None = None,
+    chunk_states: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Prefill. Returns the output and the final state."""
-    tokens = prepare(q, k, v, g, beta, scale=scale, normalize=use_qk_l2norm_in_kernel)
+    gate = Gate(A_log, dt_bias, None) if use_gate_in_kernel else None
+    normalize, raw_beta = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel
+    tokens = prepare(q, k, v, g, beta, scale=scale, normalize=normalize, gate=gate, raw_beta=raw_beta)
     spans, pooled = sequence_spans(v, cu_seqlens), ssm_state_indices is not None
     states, pool = open_pool(
         tokens, len(spans), initial_state, ssm_state_indices, v_first=state_v_first, copy=not pooled
     )
-    o = prefill(tokens, spans, pool, ssm_state_indices, null_block_id=null_block_id)
-    return like_values(o, v), states if pooled or output_final_state else None
+    checkpoints = Checkpoints(
+        checkpoint_state, checkpoint_offsets, checkpoint_chunks, chunk_states, state_v_first
+    )
+    o = like_values(prefill(tokens, spans, pool, ssm_state_indices, None, null_block_id, checkpoints), v)
+    return o if out is None else out.copy_(o), states if pooled or output_final_state else None

@@ -1,6 +1,7 @@
 """Kimi Delta Attention. q and k are [B,T,H,K], v is [B,T,HV,V], g is [B,T,HV,K] and beta is [B,T,HV].
 
-`backend` only chooses between kernels: the references have one form, which takes any gate.
+`backend` and `batch_invariant` only choose between kernels: the references have one form, which takes
+any gate.
 """
 
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from kernlane_refs.delta_rule._inputs import Gate, like_values, prepare, sequence_spans
-from kernlane_refs.delta_rule._pooled import decode, open_pool, prefill
+from kernlane_refs.delta_rule._pooled import Checkpoints, decode, open_pool, prefill
 
 _SAFE_LOWER_BOUND = -5.0
 
@@ -75,6 +76,11 @@ def chunk_kda(
     backend: str = "auto",
     null_block_id: int | None = None,
     validate_data: bool = False,
+    batch_invariant: bool = False,
+    checkpoint_state: Tensor | None = None,
+    checkpoint_offsets: Tensor | None = None,
+    checkpoint_chunks: Tensor | None = None,
+    chunk_states: Tensor | None = None,
 ) -> Tensor:
     """Prefill that updates a pool [slots,HV,V,K] in place. g is raw exactly when `A_log` is given."""
     gate = None if A_log is None else Gate(A_log, dt_bias, lower_bound)
@@ -83,9 +89,9 @@ def chunk_kda(
     )
     spans = sequence_spans(v, cu_seqlens)
     _, pool = open_pool(tokens, len(spans), initial_state, initial_state_indices, v_first=True, copy=False)
-    return like_values(
-        prefill(tokens, spans, pool, initial_state_indices, has_initial_state, null_block_id), v
-    )
+    checkpoints = Checkpoints(checkpoint_state, checkpoint_offsets, checkpoint_chunks, chunk_states, True)
+    o = prefill(tokens, spans, pool, initial_state_indices, has_initial_state, null_block_id, checkpoints)
+    return like_values(o, v)
 
 
 def kda_extend(
@@ -106,6 +112,7 @@ def kda_extend(
     backend: str = "auto",
     null_block_id: int | None = None,
     validate_data: bool = False,
+    batch_invariant: bool = False,
 ) -> Tensor:
     """`chunk_kda` on packed sequences, always normalising q and k."""
     gate = None if A_log is None else Gate(A_log, dt_bias, lower_bound)
@@ -135,6 +142,11 @@ def chunk_kda_fwd(
     state_v_first: bool = False,
     backend: str = "auto",
     validate_data: bool = False,
+    batch_invariant: bool = False,
+    checkpoint_state: Tensor | None = None,
+    checkpoint_offsets: Tensor | None = None,
+    checkpoint_chunks: Tensor | None = None,
+    chunk_states: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Prefill that changes nothing. States are [N,HV,K,V], or [N,HV,V,K] with `state_v_first`."""
     if safe_gate and lower_bound is None:
@@ -144,4 +156,8 @@ def chunk_kda_fwd(
     tokens = prepare(q, k, v, g, beta, scale=scale, normalize=normalize, gate=gate, raw_beta=raw_beta)
     spans = sequence_spans(v, cu_seqlens)
     states, pool = open_pool(tokens, len(spans), initial_state, None, v_first=state_v_first, copy=True)
-    return like_values(prefill(tokens, spans, pool), v), states if output_final_state else None
+    checkpoints = Checkpoints(
+        checkpoint_state, checkpoint_offsets, checkpoint_chunks, chunk_states, state_v_first
+    )
+    o = prefill(tokens, spans, pool, checkpoints=checkpoints)
+    return like_values(o, v), states if output_final_state else None

@@ -29,7 +29,7 @@ def random_step(seed):
         heads=(1, 1, draw.choice([16, 24, 128, 256]), draw.choice([16, 20, 128 if ON_GPU else 32])),
         width=2 + seed % 5,
         dtype=[torch.bfloat16, torch.float16, torch.float32][seed % 3],
-        pool_dtype=draw.choice([torch.float32, torch.bfloat16]),
+        pool_dtype=draw.choice([torch.float32, torch.bfloat16, torch.float16]),
     )
     changes = [
         {"bias": None},

@@ -13,7 +13,12 @@ WITH_FRESH_STATES = [*GDN, KDA_FUNCTIONAL]
 @each(DELTA_RULE)
 @pytest.mark.parametrize(
     ("dtype", "pool_dtype"),
-    [(torch.bfloat16, torch.bfloat16), (torch.float16, torch.float32), (torch.float32, torch.float32)],
+    [
+        (torch.bfloat16, torch.bfloat16),
+        (torch.float16, torch.float32),
+        (torch.float32, torch.float32),
+        (torch.float16, torch.float16),
+    ],
     ids=str,
 )
 def test_dtypes(operator, dtype, pool_dtype):

@@ -158,7 +158,9 @@ def test_accuracy_against_the_recurrence(operator, inputs, allowed):
 @pytest.mark.parametrize("at_once", [2, 1], ids=["a group", "half a group"])
 def test_heads_can_take_turns_in_a_smaller_workspace(operator, at_once, monkeypatch):
     call = make_call(operator, [15, 1], heads=2, value_heads=4)
-    monkeypatch.setattr(_workspace.Layout, "within_limit", lambda inputs: _workspace.Layout(inputs, at_once))
+    monkeypatch.setattr(
+        _workspace.Layout, "within_limit", lambda inputs, _: _workspace.Layout(inputs, at_once)
+    )
     monkeypatch.setattr(replay, "RECORDS", {})
     for _ in range(2):  # the second would be a replay
         assert_right(call)
@@ -190,3 +192,30 @@ def test_the_workspace_is_at_most_a_quarter_more_than_the_inputs(operator, lengt
     output, _ = call.launch()
     workspace = torch.cuda.memory_stats()["requested_bytes.all.allocated"] - before - output.nbytes
     assert 0 <= workspace <= 1.25 * sum(call[role].nbytes for role in "qkvg")
+
+
+@pytest.mark.parametrize("with_bias", [True, False])
+def test_gdn_activates_a_raw_gate_and_beta(with_bias):
+    call = make_call(GDN_PREFILL)
+    a_log, bias = normal(2, call["v"].shape[1])
+    a, b = normal(2, *call["g"].shape).bfloat16()
+    a = a - 3
+    a[20] = 100  # would overflow a plain softplus
+    raw = call.but(g=a, beta=b, A_log=a_log, dt_bias=bias if with_bias else None)
+    raw = raw.but(use_gate_in_kernel=True, use_beta_sigmoid_in_kernel=True, validate_data=True)
+    g = -a_log.exp() * torch.nn.functional.softplus(a.float() + bias * with_bias)
+    by_hand = call.but(g=g, beta=b.float().sigmoid())
+    assert_right(by_hand, raw.run())
+    assert_right(raw)
+
+
+def test_gdn_writes_to_out_and_nowhere_near_it():
+    for length in (3, 35):  # the second is a replay
+        call = make_call(GDN_PREFILL, [length], **FEW_HEADS)
+        buffer = torch.full((1, length, 2, *call["v"].shape[1:]), 7.0, dtype=torch.bfloat16, device=DEVICE)
+        result = call.but(out=buffer[:, :, 1]).run()
+        assert result.output.data_ptr() == buffer[:, :, 1].data_ptr()
+        assert_same_bits(result, call.run())
+        assert (buffer[:, :, 0] == 7).all()
+    with pytest.raises(ValueError, match="out has shape"):
+        call.launch(out=buffer[:, 1:, 0])

@@ -89,12 +89,10 @@ def test_any_tensor_that_is_one_short(operator):
 
 
 @each(OPERATORS)
-def test_a_pool_of_the_wrong_shape_or_in_fp16(operator):
+def test_a_pool_of_the_wrong_shape(operator):
     call = make_call(operator)
     for pool in (call["pool"][:, 1:], call["pool"][:, :, 1:], call["pool"][..., 1:]):
         assert_refused(call.but(pool=pool), "pool")
-    if operator in POOLED and operator not in CONV:
-        assert_refused(call.but(pool=call["pool"].half()), "pool")
 
 
 @each([operator for operator in OPERATORS if operator is not KDA_EXTEND])
@@ -201,7 +199,7 @@ def test_validation_refuses_a_slot_shared_by_two_requests(operator):
 
 
 @each(DELTA_RULE_CALLS)
-@pytest.mark.parametrize(("role", "value"), [("g", 0.5), ("beta", 1.5), ("beta", -0.5)])
+@pytest.mark.parametrize(("role", "value"), [("g", 0.5), ("beta", 2.5), ("beta", -0.5)])
 def test_validation_refuses_activated_values_out_of_range(operator, role, value):
     call = activated(make_call(operator, [2]), g=-0.1, beta=0.5).but(validate_data=True)
     call[role][1, 0] = value

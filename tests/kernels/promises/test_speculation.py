@@ -59,6 +59,7 @@ def assert_speculation_changes_nothing(operator, schedule, columns, **dtypes):
         (1, torch.bfloat16, torch.float32),
         (2, torch.bfloat16, torch.bfloat16),
         (3, torch.float32, torch.float32),
+        (4, torch.float16, torch.float16),
     ],
     ids=str,
 )

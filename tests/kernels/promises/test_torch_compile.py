@@ -136,12 +136,16 @@ def test_a_speculative_call(operator):
         pytest.param(KDA_DECODE, {"out": ..., "inplace_final_state": False}, ["out"], id="every state"),
         pytest.param(GDN_DECODE, {"slots": None, "output_final_state": False}, [], id="no final state"),
         pytest.param(GDN_PREFILL, {"pool": None, "slots": None, "state_v_first": False}, [], id="keys first"),
+        pytest.param(GDN_PREFILL, {"out": ...}, ["initial_state", "out"], id="prefill out"),
+        pytest.param(GDN_PREFILL, {"slots": None, "chunk_states": ...}, ["chunk_states"], id="chunk states"),
     ],
 )
 def test_results_and_mutations_follow_the_options(operator, changes, written):
     call = small_call(operator, [1], pool_size=1, slots=[0], pool_dtype=torch.bfloat16)
     if "out" in changes:
         changes = changes | {"out": torch.zeros_like(call["v"], dtype=torch.float32)[None]}
+    if "chunk_states" in changes:
+        changes = changes | {"chunk_states": torch.zeros_like(call["pool"])}
     assert_op_is_sound(function_of(operator), call.but(**changes).arguments(), written)
 
 

@@ -35,15 +35,15 @@ def assert_right(call, result=None):
 
 def assert_output_matches(call, output, expected):
     # With a table, each token starts from a state that was rounded to the pool's dtype.
-    rounded = call["slots"] is not None and call["slots"].ndim == 2 and call["pool"].dtype == torch.bfloat16
-    precision = torch.bfloat16 if rounded else _values(call).dtype
+    rounded = call["slots"] is not None and call["slots"].ndim == 2 and call["pool"].dtype != torch.float32
+    precision = _coarser(_values(call).dtype, call["pool"].dtype) if rounded else _values(call).dtype
     assert_matches(output, expected, name="output", **_bounds(call, precision, expected))
 
 
 def assert_state_matches(call, state, expected):
     # Only chunked kernels multiply in the activations' dtype. The others accumulate in fp32 throughout.
     chunked = call.operator.family != "conv" and not call.operator.decodes
-    precision = _values(call).dtype if chunked and state.dtype == torch.float32 else state.dtype
+    precision = _coarser(_values(call).dtype, state.dtype) if chunked else state.dtype
     assert_matches(state, expected, name="state", **_bounds(call, precision, expected))
 
 
@@ -57,6 +57,10 @@ def assert_repeatable(call, runs):
     assert_right(call, first)
     for _ in range(runs - 1):
         assert_same_bits(call.run(), first)
+
+
+def _coarser(*dtypes):
+    return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
 
 
 def _values(call):

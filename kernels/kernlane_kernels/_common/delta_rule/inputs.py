@@ -94,7 +94,7 @@ class Inputs(NamedTuple):
             raise ValueError(f"{names[0]} is None; a raw gate needs one value for each value head")
         a_log = self._reshaped(names[0], a_log, (self.heads,))
         if bias is not None:
-            bias = self._reshaped(names[1], bias, (self.heads, self.key_size))
+            bias = self._reshaped(names[1], bias, (self.heads, self.key_size if self.is_kda else 1))
         return Gate(
             Vector(a_log, a_log.stride(0)),
             None if bias is None else Matrix.of(bias),
@@ -117,7 +117,7 @@ class Inputs(NamedTuple):
         if not raw_gate:
             check_range("g", self.g[:, :used], lowest_gate, 0)
         if not raw_beta:
-            check_range("beta", self.beta[:, :used], 0, 1)
+            check_range("beta", self.beta[:, :used], 0, 2)
 
 
 def checked_lower_bound(lower_bound: float | None) -> float | None:

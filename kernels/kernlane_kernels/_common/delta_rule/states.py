@@ -11,8 +11,6 @@ from ..runtime.replay import allocate
 from ..views import SlotTable, constant
 from .inputs import Inputs
 
-POOL_DTYPES = (torch.float32, torch.bfloat16)  # a state can outgrow fp16
-
 
 class States(NamedTuple):
     """[slots, heads, V, K] or [slots, heads, K, V]: only the strides tell them apart."""
@@ -54,7 +52,7 @@ class StateRoute(NamedTuple):
         return self._replace(initial=initial, final=initial if self.in_place else final)
 
 
-def _shape(inputs: Inputs, v_first: bool) -> tuple[int, int, int]:
+def state_shape(inputs: Inputs, v_first: bool) -> tuple[int, int, int]:
     if v_first:
         return inputs.heads, inputs.value_size, inputs.key_size
     return inputs.heads, inputs.key_size, inputs.value_size
@@ -63,7 +61,7 @@ def _shape(inputs: Inputs, v_first: bool) -> tuple[int, int, int]:
 def fresh_states(
     inputs: Inputs, rows: int, v_first: bool, dtype: torch.dtype = torch.float32, zeroed: bool = False
 ) -> States:
-    return States.of(allocate(inputs.v, (rows, *_shape(inputs, v_first)), dtype, zeroed), v_first)
+    return States.of(allocate(inputs.v, (rows, *state_shape(inputs, v_first)), dtype, zeroed), v_first)
 
 
 def functional_route(
@@ -72,7 +70,7 @@ def functional_route(
     """One state a request, left unchanged; the final ones go to a new fp32 tensor."""
     initial = None
     if initial_state is not None:
-        shape = (inputs.requests, *_shape(inputs, v_first))
+        shape = (inputs.requests, *state_shape(inputs, v_first))
         check_tensor("initial_state", initial_state, inputs.device, FLOATS, shape)
         initial = States.of(initial_state, v_first)
     return StateRoute(initial, fresh_states(inputs, inputs.requests, v_first) if keep_final else None, None)
@@ -93,7 +91,7 @@ def pooled_route(
     pool_name, indices_name = names
     if pool is None:
         raise ValueError(f"{pool_name} is None; expected the pool that {indices_name} points into")
-    check_tensor(pool_name, pool, inputs.device, POOL_DTYPES, ("slots", *_shape(inputs, v_first)))
+    check_tensor(pool_name, pool, inputs.device, FLOATS, ("slots", *state_shape(inputs, v_first)))
     check_writable(pool_name, pool)
     if indices is None:
         check_pool_rows(pool_name, pool, inputs.requests)

@@ -1,0 +1,58 @@
+"""Saving the states that enter some of a sequence's chunks, for prefix caches.
+
+A *save* is a tensor of states and its points, (first, row, count): from point `first` of the grid on, `count`
+states go to the tensor, from `row` on. An empty tuple saves nothing.
+"""
+
+import triton
+import triton.language as tl
+
+from .._common._device import narrow
+from .._common.delta_rule._device import state_ptr
+
+GRID = tl.constexpr(64)  # tokens between the points where a state can be saved
+
+
+@triton.jit
+def points_of_one(places, request, IN_TOKENS: tl.constexpr):
+    """The state at the request's entry in `places`."""
+    first = tl.load(places.ptr + request * places.stride).to(tl.int64)
+    wanted = first >= 0
+    if IN_TOKENS:
+        first, wanted = first // GRID, (first > 0) & (first % GRID == 0)
+    return tl.maximum(first, 0), request, wanted.to(tl.int64)
+
+
+@triton.jit
+def points_of_all(rows, offsets, request, tokens):
+    """The state at every point, after those of the earlier requests, for as long as `rows` last."""
+    if offsets is None:
+        row = request * tl.cdiv(tokens, GRID)
+    else:
+        row = request * 0
+        for block in range(0, request, 128):
+            earlier = block + tl.arange(0, 128)
+            start_ptr, exists = offsets.ptr + earlier * offsets.stride, earlier < request
+            lengths = tl.load(start_ptr + offsets.stride, exists, 0) - tl.load(start_ptr, exists, 0)
+            row += tl.sum(tl.cdiv(tl.minimum(tl.maximum(lengths.to(tl.int64), 0), tokens), GRID))
+    return request * 0, row, rows - row
+
+
+@triton.jit
+def save_checkpoint(save, state, chunk, stop, head, rows, SIZES: tl.constexpr):
+    """Store the state that enters `chunk`, if the save wants it. Returns the next such chunk, or `stop`."""
+    if len(save) > 0:
+        APART: tl.constexpr = GRID // SIZES.CHUNK
+        states, points = save
+        first, row, count = points
+        point = chunk // APART
+        if (chunk % APART == 0) & (point >= first) & (point - first < count):
+            values, in_values = rows
+            keys = tl.arange(0, state.shape[1]).to(tl.int64)
+            inside = in_values[:, None] & (keys < SIZES.K)[None, :]
+            stored = narrow(state, states.ptr.dtype.element_ty)
+            tl.store(state_ptr(states, row + point - first, head, values, keys), stored, inside)
+        point = tl.maximum(point + 1, first)
+        comes = (point - first < count) & (point < tl.cdiv(stop, APART))
+        stop = tl.where(comes, (point * APART).to(tl.int32), stop)
+    return stop
