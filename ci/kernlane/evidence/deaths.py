@@ -4,13 +4,19 @@ import re
 from pathlib import Path
 
 from kernlane.contract import sanitizer
-from kernlane.contract.layout import log_path
-from kernlane.contract.messages import Began, Building
+from kernlane.contract.layout import MAIN, log_path
+from kernlane.contract.messages import Began, Building, Ended
 from kernlane.model.results import Result, State
 from kernlane.util.text import clip, describe_exit, excerpt, tail
 
 # What faulthandler prints when a worker's timer fires.
 _TIMER_DUMP = re.compile(r"Timeout \([\d:.]+\)!\n(.*)", re.DOTALL)
+
+
+def may_be_orphaned(event: Ended) -> bool:
+    """A worker takes its controller's death for a crash of the test. So such a crash must be confirmed."""
+    crashed = event.result is not None and event.result.state is State.CRASHED
+    return crashed and event.retiring and event.worker != MAIN
 
 
 def result_of_death(

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernlane.contract import layout
 from kernlane.contract.layout import log_path, remove_ours
 from kernlane.contract.messages import Began, Building, Ended, Exited, decode
-from kernlane.evidence.deaths import result_of_death
+from kernlane.evidence.deaths import may_be_orphaned, result_of_death
 from kernlane.model.manifest import Manifest
 from kernlane.model.results import Result, worst_by_id
 from kernlane.util.errors import KernlaneError
@@ -75,6 +75,7 @@ class Unfinished:
 def _results_in(folder: Path, sanitize: str | None) -> Iterator[Result]:
     running: dict[str, Began] = {}
     building: dict[str, Building] = {}
+    unconfirmed: dict[str, Result] = {}
 
     def located(result: Result, worker: str) -> Result:
         return replace(result, log=f"../{folder.parent.name}/{folder.name}/{log_path(folder, worker).name}")
@@ -88,8 +89,12 @@ def _results_in(folder: Path, sanitize: str | None) -> Iterator[Result]:
                 building[event.worker] = event
             case Ended():
                 running.pop(event.worker, None)
-                if event.result:
+                if event.result and may_be_orphaned(event):
+                    unconfirmed[event.worker] = event.result
+                elif event.result:
                     yield located(event.result, event.worker)
+            case Exited() if event.worker in unconfirmed:
+                yield located(unconfirmed.pop(event.worker), event.worker)
             case Exited() if began := running.pop(event.worker, None):
                 death = result_of_death(
                     folder, began, building.get(event.worker), event.code, sanitize=sanitize

@@ -22,7 +22,7 @@ from kernlane.contract.messages import (
     decode,
 )
 from kernlane.engines.base import Process
-from kernlane.evidence.deaths import result_of_death
+from kernlane.evidence.deaths import may_be_orphaned, result_of_death
 from kernlane.model.results import COLLECTION, TEST_PROCESS, Result, State
 from kernlane.util.jsonl import Journal
 from kernlane.util.stamped_files import start_log, write_record
@@ -98,7 +98,7 @@ class Attempt:
         # After our own kill, or a scheduler's, a dead worker is no test's fault.
         ended_itself = code is not None and code >= 0 and not cancelled.is_set()
         self._handle_events(blame=ended_itself)
-        if not (cancelled.is_set() or fatal_signal(code or 0) == "SIGINT"):
+        if not (cancelled.is_set() or fatal_signal(code or 0)):
             for worker, result in self._last_results.items():
                 self._emit(worker, result)
         if code is not None and code < 0:
@@ -122,8 +122,7 @@ class Attempt:
                 self._running.pop(event.worker, None)
                 if event.retiring:
                     self._retired.add(event.worker)
-                if event.result and event.retiring and event.result.state is State.CRASHED and not self._solo:
-                    # SIGINT to all of pytest's processes looks like a crash to the worker.
+                if event.result and may_be_orphaned(event):
                     self._last_results[event.worker] = event.result
                 elif event.result:
                     self._emit(event.worker, event.result)

@@ -12,6 +12,7 @@ from kernlane.engines.host import HostEngine
 from pipeline.run.test_interruptions import STOPPED_MIDWAY, start_and_reach_the_slow_test
 from pipeline.support.sandbox import is_alive, wait_until
 
+EVENTS = "out/shard-1-of-1/attempt-1/events.jsonl"
 FAMILY = """
 import subprocess, time
 subprocess.Popen(["sleep", "600"], env={})
@@ -89,6 +90,23 @@ def test_a_signal_while_the_tests_are_listed_leaves_no_short_plan(sandbox, name,
     assert outcome.code == code
     outcome = sandbox.run("--resume") if code else outcome
     assert outcome.states == {"test_a.py::test_a": "passed", "test_b.py::test_b": "passed"}
+
+
+def test_a_worker_that_outlives_pytest_blames_no_test(sandbox):
+    suite = """
+        import os, signal, time, psutil
+
+        def test_a():
+            controller = psutil.Process().parent()
+            open("supervisor", "w").write(str(controller.ppid()))
+            controller.parent().suspend()
+            controller.kill()
+            while os.getppid() == controller.pid: time.sleep(0.01)
+    """
+    host = sandbox.write({"test_a.py": suite}).start("run", "cpu", "--engine=host", "--workers=1")
+    wait_until(lambda: any('"retiring": true' in line for line in sandbox.lines(EVENTS)))
+    os.kill(int(sandbox.lines("supervisor")[0]), signal.SIGCONT)
+    assert sandbox.finish(host).states == {"test_a.py::test_a": "missing"}
 
 
 UNREAD = """
