@@ -8,7 +8,7 @@ results/h100/
         manifest.json  plan.json          written before any test starts
         journal.jsonl                     each result as it happens; the last for a test stands
         junit.xml                         always whole: a test with no result yet is `missing`
-        unfinished                        until the last test process is seen to exit
+        unfinished                        until the last test process is seen to exit; lists attempts
         attempt-1/                        one start of pytest, with a log for each worker
 """
 

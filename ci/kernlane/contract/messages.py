@@ -112,6 +112,9 @@ _EVENTS: dict[str, type[Event]] = {kind.__name__: kind for kind in Event.__args_
 
 
 def encode(event: Event) -> dict[str, Any]:
+    if isinstance(event, Ended) and event.result:
+        # Most of a result's fields have their defaults, which both sides would spend time on.
+        return encode(Ended(event.worker, None, event.retiring)) | {"result": plain(event.result)}
     return {"event": type(event).__name__} | plain(event)
 
 
