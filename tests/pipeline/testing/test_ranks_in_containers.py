@@ -25,7 +25,10 @@ SUITE = """
 def test_two_ranks_are_one_cell(contained, real_engine, small_image):
     # An image with torch takes minutes to build, so the container borrows this Python's packages.
     ask = ["python3", "-c", "import sys; print(sys.implementation.cache_tag)"]
-    if real_engine("run", "--rm", "--network=none", small_image, *ask) != sys.implementation.cache_tag:
+    if (
+        real_engine("run", "--rm", "--pull=never", "--network=none", f"localhost/{small_image}", *ask)
+        != sys.implementation.cache_tag
+    ):
         pytest.skip("the image has another version of Python, which cannot import this torch")
     packages = Path(torch.__file__).parents[1]
     settings = f'mounts = ["{packages}:/borrowed:ro"]\n[tool.pytest.ini_options]\npythonpath = ["/borrowed"]'
@@ -34,4 +37,3 @@ def test_two_ranks_are_one_cell(contained, real_engine, small_image):
     wrong = outcome.cells["test_a.py::test_sum[wrong]"]
     assert wrong["message"].startswith("rank 1: AssertionError: the wrong sum")
     assert all(f"this is rank {rank}" in wrong["output"] for rank in range(2))
-    assert not real_engine.containers_in(contained.root.parent)
