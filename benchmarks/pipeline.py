@@ -1,7 +1,6 @@
 """What the pipeline itself costs: merging many results, and running a suite beside plain pytest."""
 
 import argparse
-import functools
 import itertools
 import os
 import statistics
@@ -55,9 +54,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="runs of each command (default: 3)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        per_test = functools.partial(time_per_test, count=arguments.tests)
-        measure = {"merge": time_merges, "overhead": time_overhead, "per-test": per_test}[arguments.what]
-        measure(Path(scratch), arguments.repeats)
+        if arguments.what == "per-test":
+            time_per_test(Path(scratch), arguments.repeats, arguments.tests)
+        else:
+            {"merge": time_merges, "overhead": time_overhead}[arguments.what](
+                Path(scratch), arguments.repeats
+            )
 
 
 def time_merges(scratch: Path, repeats: int) -> None:

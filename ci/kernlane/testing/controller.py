@@ -22,7 +22,7 @@ class Controller:
 
     def __init__(self, job: Job, channel: Channel) -> None:
         self._channel = channel
-        self._cases = job.cases or ()
+        self._cases = (job.cases or ()) if job.workers > 1 else ()  # One worker keeps the order given.
         self._exit_seconds = max(job.timeout, _MIN_EXIT_SECONDS)
         self._finished: list[Any] = []
 

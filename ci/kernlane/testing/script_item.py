@@ -22,7 +22,7 @@ from kernlane.util.stamped_files import read_record
 from kernlane.util.text import describe_exit
 
 # A script has no markers, so it says what it needs in a comment.
-_DECLARATION = re.compile(rb"^#[ \t]*kernlane:[ \t]*(.*?)\s*$", re.MULTILINE)
+_DECLARATION = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*kernlane:[ \t]*(\w+ ?[(=].*?)\s*$", re.MULTILINE)
 
 
 class ScriptItem(pytest.Item):

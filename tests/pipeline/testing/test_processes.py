@@ -108,7 +108,7 @@ def test_isolated_tests_of_a_group_take_turns(sandbox):
 def test_a_script_declares_its_gpus_in_a_comment(sandbox):
     scripts = {
         "two.sh": "#!/bin/sh\r\n# kernlane: requires(gpus=2)\r\necho $CUDA_VISIBLE_DEVICES > cards",
-        "four.py": "# kernlane: requires(gpus=4)\nraise SystemExit(1)",
+        "four.py": "\ufeff#kernlane: requires(gpus=4)\n# kernlane: runs this nightly\nraise SystemExit(1)",
     }
     sandbox.write(scripts).env = fake_gpus(H100, H100)
     outcome = sandbox.run("--script", "two.sh", "--script", "four.py", "--shards", 2, target="h100")
