@@ -66,7 +66,7 @@ def units(cases: Iterable[Case]) -> list[list[Case]]:
 def balance(cases: Sequence[Case], count: int) -> tuple[tuple[Case, ...], ...]:
     """Give each unit, longest first, to the lightest shard. A shard keeps the order of `cases`."""
     loads = [(0.0, 0, index) for index in range(count)]
-    home = {}
+    home: dict[str, int] = {}
     costs = [(sum(case.seconds for case in unit), unit) for unit in units(cases)]
     for cost, unit in sorted(costs, key=lambda pair: (-pair[0], pair[1][0].id)):
         seconds, size, index = loads[0]
