@@ -43,6 +43,8 @@ def variables(request: Request) -> dict[str, str]:
 
 
 def _architecture(target: Target) -> dict[str, str]:
+    if target.gfx:
+        return {"PYTORCH_ROCM_ARCH": target.gfx}
     if not target.capability:
         return {}
     major, minor = target.capability

@@ -130,12 +130,14 @@ def test_every_line_of_the_command_counts_and_its_log_holds_no_secret(project, t
 def test_the_build_gets_the_targets_architecture_and_not_the_callers(project):
     project.env |= fake_gpus(H100) | {"TORCH_CUDA_ARCH_LIST": "7.5"}
     project.configure("""
-        build = "echo $TORCH_CUDA_ARCH_LIST $CUDAARCHS >>$BUILDS; exit 1"
+        build = "echo $TORCH_CUDA_ARCH_LIST $CUDAARCHS $PYTORCH_ROCM_ARCH >>$BUILDS; exit 1"
         compile = ["test_a.py"]
     """).commit(PASSING)
     assert project.run(target="h100", out="../run").states == {"(build)": "error"}
     assert project.kernlane("compile", "b200", out="../compiled").states == {"(build)": "error"}
-    assert project.lines("../builds.txt") == ["9.0 90", "10.0 100"]
+    project.env["TORCH_CUDA_ARCH_LIST"] = None
+    project.kernlane("compile", "mi300x", out="../compiled")
+    assert project.lines("../builds.txt") == ["9.0 90", "10.0 100", "gfx942"]
 
 
 def test_paths_into_the_checkout_lead_to_the_build(project):

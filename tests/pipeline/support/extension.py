@@ -12,7 +12,7 @@ MAKE = {
 SETUPTOOLS = {
     "setup.py": """
         from setuptools import Extension, setup
-        setup(name="ext", py_modules=[], ext_modules=[Extension("ext", ["ext.cpp"], extra_compile_args=["-O0"])])
+        setup(name="ext", py_modules=[], ext_modules=[Extension("ext", ["ext.cpp"])])
     """
 }
 SCIKIT_BUILD = {
