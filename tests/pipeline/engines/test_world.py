@@ -1,4 +1,4 @@
-"""`env`, `--env` and `pass_env` on the host. test_containers.py has what needs a container."""
+"""`env`, `--env` and `pass_env` on the host. test_container_world.py has what needs a container."""
 
 import json
 
@@ -30,10 +30,17 @@ def manifest(outcome):
     return json.loads(next(outcome.out.glob("shard-*/manifest.json")).read_text())
 
 
+def shows_secret(text):
+    return SECRET[:8] in text or SECRET[-8:] in text
+
+
+def files_with_secret(folder):
+    return [path for path in folder.rglob("*") if path.is_file() and shows_secret(path.read_text())]
+
+
 def assert_no_leak(outcome):
-    texts = {path: path.read_text() for path in outcome.out.rglob("*") if path.is_file()}
-    texts["terminal"] = outcome.stdout + outcome.stderr
-    assert [where for where, text in texts.items() if SECRET[:8] in text or SECRET[-8:] in text] == []
+    assert files_with_secret(outcome.out) == []
+    assert not shows_secret(outcome.stdout + outcome.stderr)
 
 
 def test_env_reaches_the_tests_and_is_recorded_and_a_secret_only_by_name(sandbox):

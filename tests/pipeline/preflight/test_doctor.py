@@ -105,3 +105,10 @@ def test_a_lock_that_cannot_be_made_only_warns(tmp_path, monkeypatch, capsys):
     with claim([card], 1, 1, threading.Event()) as held:
         assert held == (card,)
     assert "another run may share the GPU" in capsys.readouterr().err
+
+
+def test_a_reader_that_leaves_early_changes_neither_the_verdict_nor_the_errors(sandbox):
+    sandbox.env = fake_gpus(H100) | {"PYTHONUNBUFFERED": "1"}
+    with sandbox.python("-m", "kernlane", "doctor", "b200", "--engine", "host") as doctor:
+        doctor.stdout.close()
+        assert (doctor.stderr.read(), doctor.wait()) == ("", 3)
