@@ -26,6 +26,8 @@ def masking_logs(command: Command) -> Iterator[Command]:
 
 
 def masking_results(report: Callable[[Result], None], world: World) -> Callable[[Result], None]:
+    if not world.secrets:
+        return report
     mask = Mask(world.secrets)
     return lambda result: report(
         replace(result, message=mask.text(result.message), output=mask.text(result.output))

@@ -23,7 +23,9 @@ def prove_cards(
         proved = prove_cards(by_uuid, stack, probe)
         say("warning: CUDA numbers the cards otherwise than NVML, so CUDA_VISIBLE_DEVICES holds their UUIDs")
         return proved
-    seen = _require_cards(environment, cards, stack)
+    # Where torch cannot be imported, the probe asks NVIDIA's driver, and so learns no CUDA version.
+    by_driver = bool(machine.driver and environment.gpus) and "cuda" not in environment.versions
+    seen = _require_cards(environment, cards, lacks_torch=by_driver and bool(stack.torch))
     if cards[0].is_slice:
         return machine, environment
     gpus = [
@@ -41,9 +43,9 @@ def _are_others(seen: tuple[Gpu, ...] | None, cards: tuple[Gpu, ...]) -> bool:
     )
 
 
-def _require_cards(environment: Environment, cards: tuple[Gpu, ...], stack: Stack) -> tuple[Gpu, ...]:
+def _require_cards(environment: Environment, cards: tuple[Gpu, ...], *, lacks_torch: bool) -> tuple[Gpu, ...]:
     torch, name = environment.versions.get("torch"), cards[0].name
-    if environment.gpus is None or (stack.torch and not torch):
+    if environment.gpus is None or lacks_torch:
         raise CannotRunError(
             f"the tests' Python cannot import torch, so nothing shows that they can use the {name}; "
             "install a build of torch for that card, or run them in the stack's image"

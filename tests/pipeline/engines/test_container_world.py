@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from pipeline.engines.test_world import LEAKY_TESTS, SECRET, assert_no_leak, files_with_secret
-from pipeline.support.containers import SMALL_STACK
+from pipeline.support.containers import SMALL_STACK, in_engine
 from pipeline.support.sandbox import FAKES, H100, fake_gpus, wait_until
 
 WORLD = """
@@ -170,7 +170,7 @@ def test_a_desktop_card_is_kept_from_the_images_own_driver(with_cards):
     assert project.write({"test_a.py": test}).run(target="h100").code == 0
 
 
-@pytest.mark.parametrize("real_engine", ["docker"], ids=["in_docker"], indirect=True)
+@pytest.mark.parametrize("real_engine", [in_engine("docker")], indirect=True)
 def test_without_buildx_doctor_and_the_build_say_so(real_engine, tmp_path):
     contained = real_engine.project(tmp_path)
     contained.configure(f'{SMALL_STACK}requirements = "more.txt"').write({"more.txt": "# never built"})

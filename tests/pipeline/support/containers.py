@@ -5,6 +5,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from pipeline.support.sandbox import REPOSITORY, Sandbox
 
 BASE = os.environ.get("KERNLANE_TEST_BASE_IMAGE")
@@ -22,6 +24,11 @@ _PACKAGES = (
     "setuptools",
     "wheel",
 )
+
+
+def in_engine(name):
+    """`.ci/containers` finds its tests by this id, and gives each engine a process of its own."""
+    return pytest.param(name, id=f"in_{name}", marks=pytest.mark.xdist_group(name))
 
 
 @dataclass(frozen=True)
