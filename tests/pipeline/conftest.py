@@ -22,9 +22,9 @@ def new_sandbox(tmp_path_factory):
     return lambda: Sandbox(tmp_path_factory.mktemp("project"))
 
 
-@pytest.fixture(scope="session", params=["docker", "podman"], ids="in_{}".format)
+@pytest.fixture(scope="session", params=[containers.in_engine("docker"), containers.in_engine("podman")])
 def real_engine(request):
-    """`.ci/containers` finds the tests that use this by these ids, and runs them in both engines."""
+    """`.ci/containers` runs each test that uses this in both engines."""
     if not containers.BASE or (request.param == "docker" and not containers.DOCKER):
         pytest.skip(f"needs {request.param} and a base image; run .ci/containers")
     return containers.RealEngine(request.param)

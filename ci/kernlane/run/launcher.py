@@ -17,7 +17,7 @@ from kernlane.contract.layout import remove_ours
 from kernlane.contract.messages import COMPILE_JOB, Collected, Environment, Job
 from kernlane.engines.base import Command, Engine
 from kernlane.engines.masked import masking_logs, masking_results, refuse_secret_ids
-from kernlane.model.hardware import Gpu
+from kernlane.model.hardware import Gpu, usable_together
 from kernlane.model.plan import Case
 from kernlane.model.results import COLLECTION, Result, worst_by_id
 from kernlane.run.attempt import POLL_SECONDS, Attempt
@@ -66,7 +66,7 @@ class Launcher:
         forgiven = False
         for number in itertools.count(1):
             found: list[Result] = []
-            job = replace(self.job, excluded=tuple(settled))
+            job = replace(self.job, excluded=tuple(settled), gpus=usable_together(self.job.gpus))
             attempt = Attempt(
                 folder / layout.COLLECT.name(number),
                 job,
