@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Barrier, Lock
 
 import torch
@@ -68,6 +68,10 @@ def _measure(row: Row, with_peers: bool, compiled: Barrier, turn: Lock) -> Resul
             try:
                 case.check()
                 ours, *others = map(_time, calls, first_calls)
+                if case.shortened:
+                    ours = replace(
+                        ours, new_shape_host_microseconds=timing.new_length_host_time(case.shortened)
+                    )
             finally:
                 torch.cuda.empty_cache()
     return Result(row.name, case.bytes_moved, case.flops, ours, dict(zip(peers, others, strict=True)))

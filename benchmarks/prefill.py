@@ -12,6 +12,11 @@ from .delta_inputs import LOWER_BOUND, assert_output_and_state, gdn_inputs, kda_
 MIXED_LENGTHS = [1300, 547, 2048, 963, 271, 3063]
 
 
+def shortened(call: partial[Any], fewer: int) -> partial[Any]:
+    """The call without its last tokens. Offsets past the end are clamped, so they can stay."""
+    return partial(call.func, *(tensor[:, :-fewer].contiguous() for tensor in call.args), **call.keywords)
+
+
 def kda_prefill(heads: int, lengths: list[int], backend: str = "bounded") -> Case:
     inputs = kda_inputs(sum(lengths), heads)
     a_log, bias = kda_gate(heads)
@@ -39,7 +44,13 @@ def kda_prefill(heads: int, lengths: list[int], backend: str = "bounded") -> Cas
     def check() -> None:
         assert_output_and_state(ours(), kernlane_refs.chunk_kda_fwd(*inputs, **options), inputs.v.dtype)
 
-    return Case(ours, {"FLA": peer}, check, size_of(*inputs, inputs.v, state, state))
+    return Case(
+        ours,
+        {"FLA": peer},
+        check,
+        size_of(*inputs, inputs.v, state, state),
+        shortened=partial(shortened, ours),
+    )
 
 
 def gdn_prefill(key_heads: int, heads: int, batch: int, tokens: int) -> Case:
@@ -62,7 +73,13 @@ def gdn_prefill(key_heads: int, heads: int, batch: int, tokens: int) -> Case:
             ours(), kernlane_refs.chunk_gated_delta_rule(*inputs, **options), inputs.v.dtype
         )
 
-    return Case(ours, {"FLA": peer}, check, size_of(*inputs, inputs.v, state, state))
+    return Case(
+        ours,
+        {"FLA": peer},
+        check,
+        size_of(*inputs, inputs.v, state, state),
+        shortened=partial(shortened, ours),
+    )
 
 
 ROWS = [

@@ -37,6 +37,12 @@ def host_time(call: Call, new_shape: bool = False, repeats: int = 25) -> float:
     return 1e6 * statistics.median(times)
 
 
+def new_length_host_time(shortened: Callable[[int], Call], repeats: int = 25) -> float:
+    """The same for calls that each have a length never seen before, as a server's prefills do."""
+    calls = iter([shortened(fewer) for fewer in range(1, repeats + 1)])
+    return host_time(lambda: next(calls)(), repeats=repeats)
+
+
 def first_call_seconds(call: Call) -> float:
     start = time.perf_counter()
     call()
