@@ -43,6 +43,10 @@ def judge_commit(
     record: Record, tree: Tree, engine: Engine, cancelled: threading.Event, name: str
 ) -> Judgement:
     """A commit at which the test is absent, or cannot be built or imported, is neither good nor bad."""
+    # The checkout has these submodules, but not the commits of them that this one needs.
+    if lacking := [path for path in tree.lacking_submodules() if (tree.checkout / path / ".git").exists()]:
+        print(one_line(f"at {name}: cannot run: `git fetch` in the submodule {lacking[0]} first"), flush=True)
+        return Judgement(Step.SKIP)
     try:
         with rerun(record, record.cases(), tree, engine, cancelled) as again:
             result = again.result_of(record.result.id)

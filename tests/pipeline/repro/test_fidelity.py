@@ -50,6 +50,16 @@ def test_bisect_builds_each_commit_with_its_submodule_even_before_the_setting(pr
     assert found.stdout.endswith(f"first bad commit: {culprit} move the submodule\n")
 
 
+def test_a_commit_whose_submodule_was_never_fetched_is_not_judged(project):
+    Sandbox(project.root / "vendor").commit({})
+    project.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
+    project.git("commit", "--message", "at a commit that is not here")
+    project.commit({})
+    project.run(out="../run")
+    found = project.command("bisect", "../run", TEST, "--good", "HEAD~")
+    assert (found.code, "cannot run: `git fetch` in the submodule vendor first" in found.stdout) == (3, True)
+
+
 def test_a_failed_build_is_replayed_and_bisected(project):
     project.configure('build = "sh compile.sh"').commit({"compile.sh": "true"})
     project.run(out="../good")
