@@ -45,6 +45,28 @@ def selection(heads: int, tokens: int, make_lists: Callable[[int], torch.Tensor]
     q = normal(1, heads, tokens, HEAD_SIZE)
     k, v = normal(2, 1, KEY_HEADS, tokens, HEAD_SIZE)
     lists = make_lists(tokens)
+    dense = partial(scaled_dot_product_attention, q, k, v, is_causal=True, enable_gqa=True)
+    return _case(q, k, v, lists, size_of(k, v), {"dense causal SDPA": dense})
+
+
+def decoding(heads: int, requests: int, keys: int) -> Case:
+    """One query for each request, which lists its own block and random others."""
+    q = normal(requests, heads, 1, HEAD_SIZE)
+    k, v = normal(2, requests, KEY_HEADS, keys, HEAD_SIZE)
+    scores = torch.rand(requests, KEY_HEADS, 1, keys // BLOCK_SIZE, device=DEVICE)
+    scores[..., -1] = 1
+    lists = scores.topk(LIST_LENGTH).indices.int()
+    return _case(q, k, v, lists, size_of(k, v) * LIST_LENGTH * BLOCK_SIZE // keys, {})
+
+
+def _case(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    lists: torch.Tensor,
+    chosen_bytes: int,
+    other_peers: dict[str, Callable[[], object]],
+) -> Case:
     token_major = [tensor.transpose(1, 2).contiguous() for tensor in (q, k, v, lists)]
     ours = partial(kernlane_kernels.nsa_selection_forward, q, k, v, lists, BLOCK_SIZE)
 
@@ -58,9 +80,8 @@ def selection(heads: int, tokens: int, make_lists: Callable[[int], torch.Tensor]
         expected, _ = kernlane_refs.nsa_selection_forward(q, k, v, lists, BLOCK_SIZE, return_lse=True)
         assert_matches(ours(), expected)
 
-    dense = partial(scaled_dot_product_attention, q, k, v, is_causal=True, enable_gqa=True)
-    flops = int((lists >= 0).sum()) * BLOCK_SIZE * (heads // KEY_HEADS) * HEAD_SIZE * 4
-    return Case(ours, {"FLA": fla, "dense causal SDPA": dense}, check, size_of(q, k, v, lists, q), flops)
+    flops = int((lists >= 0).sum()) * BLOCK_SIZE * (q.shape[1] // KEY_HEADS) * HEAD_SIZE * 4
+    return Case(ours, {"FLA": fla, **other_peers}, check, chosen_bytes + size_of(q, lists, q), flops)
 
 
 SHAPES = [(16, 1024), (16, 8192), (64, 8192), (64, 32_768)]
@@ -71,4 +92,8 @@ ROWS = [
         ("clustered", clustered_lists, SHAPES),
     )
     for heads, tokens in shapes
+]
+ROWS += [
+    Row(f"NSA decode, 64/{KEY_HEADS} heads, {requests} × 8,192 keys", partial(decoding, 64, requests, 8192))
+    for requests in (1, 8, 64)
 ]

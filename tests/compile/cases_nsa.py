@@ -23,3 +23,12 @@ def test_selection(group, size, block_size, dtype, index_dtype):
     k, v = torch.empty(2, 1, key_heads, tokens, size, dtype=dtype)
     lists = torch.empty(1, key_heads, tokens, entries, dtype=index_dtype)
     nsa_selection_forward(q, k, v, lists, block_size, return_lse=True)
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["batch", "packed"])
+def test_decoding_with_split_lists(packed):
+    q = torch.empty(1, 64, 2, 128, dtype=torch.bfloat16)
+    k, v = torch.empty(2, 1, 4, 8192, 128, dtype=torch.bfloat16)
+    lists = torch.empty(1, 4, 2, 16, dtype=torch.int32)
+    offsets = torch.empty(3, dtype=torch.int32) if packed else None
+    nsa_selection_forward(q, k, v, lists, 64, return_lse=packed, cu_seqlens=offsets, cu_seqlens_k=offsets)

@@ -6,10 +6,12 @@ Each block in it comes with a mask that has a bit for every token that chose it.
 import triton
 import triton.language as tl
 
+from ._device_tiles import SIZES, find_tile, position_of
+
 NO_BLOCK = tl.constexpr(2**31 - 1)
 
 
-@triton.jit(do_not_specialize=["tokens", "tiles", "capacity", "batch_stride", "head_stride"])
+@triton.jit(do_not_specialize=[*SIZES, "batch_stride", "head_stride"])
 def merge_lists_kernel(
     chosen_ptr,
     batch_stride,
@@ -17,7 +19,11 @@ def merge_lists_kernel(
     token_stride,
     entry_stride,
     lists_ptr,
-    tokens,
+    query_offsets,
+    key_offsets,
+    queries,
+    keys,
+    sequences,
     tiles,
     capacity,
     list_length,
@@ -32,10 +38,15 @@ def merge_lists_kernel(
     """Fill `lists`, [tiles, 1 + capacity, 2]: (wholly past blocks, all blocks), then (block, mask) pairs."""
     program = tl.program_id(0).to(tl.int64)
     batch, head, tile = program // tiles // key_heads, program // tiles % key_heads, program % tiles
-    first_token = tile * ROWS // GROUP
-    last_token = tl.minimum((tile * ROWS + ROWS - 1) // GROUP, tokens - 1)
+    sizes = queries, keys, sequences
+    first_row, _end, query_span, key_span = find_tile(tile, query_offsets, key_offsets, sizes, GROUP, ROWS)
+    first_token = first_row // GROUP
+    last_token = tl.minimum((first_row + ROWS - 1) // GROUP, query_span[1] - 1)
     bits = tl.arange(0, TILE_TOKENS).to(tl.int64)
     token = (first_token + bits)[:, None]
+    position = position_of(token, query_span, key_span)
+    has_list = (token >= query_span[0]) & (token <= last_token) & (position >= 0)
+    first_own_block = position_of(first_token, query_span, key_span) // BLOCK_SIZE
     chosen_ptr += batch * batch_stride + head * head_stride + token * token_stride
     list_ptr = lists_ptr + program * (1 + capacity) * 2
 
@@ -47,10 +58,9 @@ def merge_lists_kernel(
         beyond = tl.full((), NO_BLOCK, tl.int32)
         for first_entry in range(0, list_length, ENTRIES):
             entry = (first_entry + tl.arange(0, ENTRIES))[None, :].to(tl.int64)
-            blocks = tl.load(
-                chosen_ptr + entry * entry_stride, (token <= last_token) & (entry < list_length), -1
-            )
-            blocks = tl.where((blocks >= 0) & (blocks <= token // BLOCK_SIZE), blocks, NO_BLOCK).to(tl.int32)
+            blocks = tl.load(chosen_ptr + entry * entry_stride, has_list & (entry < list_length), -1)
+            counts = (blocks >= 0) & (blocks <= position // BLOCK_SIZE)
+            blocks = tl.where(counts, blocks, NO_BLOCK).to(tl.int32)
             is_chosen |= tl.max((blocks[:, :, None] == window[None, None, :]).to(tl.int32), 1)
             beyond = tl.minimum(beyond, tl.min(tl.where(blocks >= window_start + WINDOW, blocks, NO_BLOCK)))
         masks = tl.sum(is_chosen.to(tl.int64) << bits[:, None], 0)
@@ -59,7 +69,7 @@ def merge_lists_kernel(
         tl.store(list_ptr + 2 * place, window, mask=listed == 1)
         tl.store(list_ptr + 2 * place + 1, masks, mask=listed == 1)
         count += tl.sum(listed)
-        past_count += tl.sum(tl.where(window < first_token // BLOCK_SIZE, listed, 0))
+        past_count += tl.sum(tl.where(window < first_own_block, listed, 0))
         window_start = beyond
     tl.store(list_ptr, past_count)
     tl.store(list_ptr + 1, count)

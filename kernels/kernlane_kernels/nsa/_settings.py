@@ -22,6 +22,7 @@ WIDEST = Tile(rows=16, keys=16, warps=4, stages=1)
 
 MOST_TILE_TOKENS = 64  # one bit each, in a block's mask
 LIST_ENTRIES = 16  # of each token's list, that the merge takes in one step
+MOST_PARTS = 16  # that a list is split into
 
 
 def attention_tile(q: torch.Tensor, block_d: int, group: int, blocks: int, list_length: int) -> Tile:
@@ -33,6 +34,11 @@ def attention_tile(q: torch.Tensor, block_d: int, group: int, blocks: int, list_
     is_dense = tokens <= MOST_TILE_TOKENS and tokens * list_length >= 4 * blocks
     fills_card = q.numel() // q.shape[3] >= 4 * TALL.rows * multiprocessors(q.device)
     return TALL if is_dense and fills_card and architecture(q.device) == 90 else USUAL
+
+
+def list_parts(q: torch.Tensor, tiles: int, list_length: int) -> int:
+    """How many programs share a tile's list in decoding, where the tiles alone may not fill the card."""
+    return max(1, min(MOST_PARTS, list_length, 2 * multiprocessors(q.device) // tiles))
 
 
 def merge_settings(tile_tokens: int) -> dict[str, int]:

@@ -1,40 +1,21 @@
 """Selection attention, the sparse branch of NSA."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import torch
-import triton.language as tl
 
-from .._common.checks import FLOATS, INDICES, check_tensor, checked_number
-from .._common.data_checks import check_range
-from .._common.hardware import ceil_div, launch_device, next_power_of_2
+from .._common.checks import FLOATS, INDICES, check_tensor, checked_number, count_sequences
+from .._common.data_checks import check_offsets, check_range
+from .._common.hardware import ceil_div, launch_device
 from .._common.runtime.compiling import Arguments, compilable
-from .._common.runtime.replay import allocate, launch, replayable
-from .._common.views import constant
-from ._kernel_attention import attention_kernel
-from ._kernel_lists import merge_lists_kernel
-from ._settings import LIST_ENTRIES, attention_tile, merge_settings
+from .._common.runtime.replay import allocate, replayable
+from ._launch import Call, launch_selection
 
 __all__ = ["nsa_selection_forward"]
 
 HEAD_SIZES = range(16, 257)
 BLOCK_SIZES = (16, 32, 64, 128)
-
-
-class Heads(NamedTuple):
-    """[B, heads, T, D]. The token stride is a constant, so that a block's rows share one address register."""
-
-    ptr: torch.Tensor
-    batch_stride: int
-    head_stride: int
-    token_stride: tl.constexpr
-    channel_stride: int
-
-    @classmethod
-    def of(cls, tensor: torch.Tensor) -> Self:
-        batch, head, token, channel = tensor.stride()
-        return cls(tensor, batch, head, constant(token), channel)
 
 
 def _results(call: Arguments) -> Any:
@@ -55,26 +36,34 @@ def nsa_selection_forward(
     scale: float | None = None,
     return_lse: bool = False,
     validate_data: bool = False,
+    cu_seqlens: torch.Tensor | None = None,
+    cu_seqlens_k: torch.Tensor | None = None,
 ) -> Any:
     """Causal attention of each query over the key blocks in its list. Returns o, shaped like q.
 
     Args:
         q: [B, Hq, T, D].
-        k, v: [B, Hkv, T, D], in q's dtype.
+        k, v: [B, Hkv, Tk, D], in q's dtype. If Tk is above T, the queries are the last T positions.
         block_idx: [B, Hkv, T, S]. Each list is a set; entries that are negative or in the future are ignored.
         block_size: 16, 32, 64 or 128.
         scale: of the scores; D ** -0.5 by default.
         return_lse: return (o, lse), with the fp32 log-sum-exp [B, Hq, T]. A row with no key gives 0 and -inf.
-        validate_data: also reject entries past the last block, which waits for the GPU.
+        validate_data: also reject entries past the last block, and bad offsets, which waits for the GPU.
+        cu_seqlens: [N + 1] offsets of N sequences that are packed along T, with B = 1. Each sequence numbers
+            its blocks from its own first key. Rows outside all sequences have no key.
+        cu_seqlens_k: their offsets along Tk, if those differ. A sequence's queries are its last positions.
     """
     _check_arguments(q, k, v, block_idx, block_size)
+    _check_packing(q, k, cu_seqlens, cu_seqlens_k)
     scale = q.shape[3] ** -0.5 if scale is None else checked_number("scale", scale)
+    key_offsets = cu_seqlens if cu_seqlens_k is None else cu_seqlens_k
+    call = Call(q, k, v, block_idx, int(block_size), scale, cu_seqlens, key_offsets)
     if validate_data:
-        check_range("block_idx", block_idx, -math.inf, ceil_div(q.shape[2], block_size) - 1)
+        _check_data(call)
     out = allocate(q, q.shape)
     lse = allocate(q, q.shape[:3], dtype=torch.float32) if return_lse else None
     if out.numel():
-        _launch(q, k, v, block_idx, int(block_size), scale, out, lse)
+        launch_selection(call, out, lse)
     return (out, lse) if return_lse else out
 
 
@@ -86,71 +75,47 @@ def _check_arguments(
     batch, heads, tokens, size = q.shape
     if size not in HEAD_SIZES:
         raise ValueError(f"q has head size {size}; expected {HEAD_SIZES[0]} to {HEAD_SIZES[-1]}")
-    check_tensor("k", k, device, (q.dtype,), (batch, "Hkv", tokens, size))
-    key_heads = k.shape[1]
+    check_tensor("k", k, device, (q.dtype,), (batch, "Hkv", "Tk", size))
+    key_heads, keys = k.shape[1:3]
     if not key_heads or heads % key_heads:
         raise ValueError(f"k has {key_heads} heads; expected a divisor of the {heads} heads of q")
-    check_tensor("v", v, device, (q.dtype,), (batch, key_heads, tokens, size))
+    check_tensor("v", v, device, (q.dtype,), (batch, key_heads, keys, size))
     check_tensor("block_idx", block_idx, device, INDICES, (batch, key_heads, tokens, "S"))
     if block_size not in BLOCK_SIZES:
         raise ValueError(f"block_size is {block_size!r}; expected one of {BLOCK_SIZES}")
 
 
-def _launch(
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    block_idx: torch.Tensor,
-    block_size: int,
-    scale: float,
-    out: torch.Tensor,
-    lse: torch.Tensor | None,
+def _check_packing(
+    q: torch.Tensor, k: torch.Tensor, cu_seqlens: torch.Tensor | None, cu_seqlens_k: torch.Tensor | None
 ) -> None:
-    batch, key_heads, tokens, list_length = block_idx.shape
-    group, size = q.shape[1] // key_heads, q.shape[3]
-    block_d, blocks = next_power_of_2(size), ceil_div(tokens, block_size)
-    tile = attention_tile(q, block_d, group, blocks, list_length)
-    tiles = ceil_div(tokens * group, tile.rows)
-    # A tile can start in the middle of one token's group, and end in another's.
-    tile_tokens = ceil_div(tile.rows + group - math.gcd(tile.rows, group), group)
-    token_bits = next_power_of_2(tile_tokens)
-    capacity = min(blocks, tile_tokens * list_length)
-    programs = batch * key_heads * tiles
-    lists = allocate(q, (programs, 1 + capacity, 2), dtype=torch.int64)
-    tiling = {
-        "lists_ptr": lists,
-        "tokens": tokens,
-        "tiles": tiles,
-        "capacity": capacity,
-        "key_heads": key_heads,
-        "GROUP": group,
-        "BLOCK_SIZE": block_size,
-        "ROWS": tile.rows,
-    }
-    launch(
-        merge_lists_kernel,
-        programs,
-        block_idx,
-        *block_idx.stride(),
-        list_length=list_length,
-        **tiling,
-        TILE_TOKENS=token_bits,
-        ENTRIES=LIST_ENTRIES,
-        **merge_settings(token_bits),
-    )
-    launch(
-        attention_kernel,
-        programs,
-        *map(Heads.of, (q, k, v)),
-        out_ptr=out,
-        lse_ptr=lse,
-        scale=abs(scale),
-        **tiling,
-        D=size,
-        NEGATE=scale < 0,
-        KEYS=min(tile.keys, block_size),
-        BLOCK_D=block_d,
-        num_warps=tile.warps,
-        num_stages=tile.stages,
-        maxnreg=tile.registers,
-    )
+    queries, keys = q.shape[2], k.shape[2]
+    if cu_seqlens is None:
+        if cu_seqlens_k is not None:
+            raise ValueError("cu_seqlens is None; expected the queries' offsets, as cu_seqlens_k is given")
+        if keys < queries:
+            raise ValueError(f"k has {keys} tokens; expected at least the {queries} of q")
+        return
+    sequences = count_sequences("cu_seqlens", cu_seqlens, q.device)
+    if q.shape[0] != 1:
+        raise ValueError(f"q has a batch of {q.shape[0]}; expected 1, as cu_seqlens packs the sequences")
+    if cu_seqlens_k is not None:
+        check_tensor("cu_seqlens_k", cu_seqlens_k, q.device, INDICES, (sequences + 1,))
+    elif keys != queries:
+        raise ValueError(f"k has {keys} tokens; expected the {queries} of q, or cu_seqlens_k")
+
+
+def _check_data(call: Call) -> None:
+    longest = call.k.shape[2]
+    if call.query_offsets is not None and call.key_offsets is not None:
+        check_offsets("cu_seqlens", call.query_offsets, call.q.shape[2])
+        check_offsets("cu_seqlens_k", call.key_offsets, call.k.shape[2])
+        lengths = call.key_offsets.diff().tolist()
+        for sequence, (queries, keys) in enumerate(
+            zip(call.query_offsets.diff().tolist(), lengths, strict=True)
+        ):
+            if keys < queries:
+                raise ValueError(
+                    f"cu_seqlens_k gives sequence {sequence} only {keys} keys; expected at least {queries}"
+                )
+        longest = max(lengths, default=0)
+    check_range("block_idx", call.block_idx, -math.inf, ceil_div(longest, call.block_size) - 1)

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from launch_probes import same_bits
-from nsa_calls import BLOCK_SIZE, assert_right, make_selection
+from nsa_calls import BLOCK_SIZE, assert_right, make_packed, make_selection, offsets_tensor
 
 each_tensor = pytest.mark.parametrize("name", ["q", "k", "v", "block_idx"])
 
@@ -33,7 +33,7 @@ def test_a_tensor_of_the_wrong_kind(name, spoil, value):
 
 @pytest.mark.parametrize(
     ("name", "axis"),
-    [("k", 0), ("k", 2), ("k", 3), *[("v", n) for n in range(4)], *[("block_idx", n) for n in range(3)]],
+    [("k", 0), ("k", 3), *[("v", n) for n in range(4)], *[("block_idx", n) for n in range(3)]],
 )
 def test_sizes_that_disagree(name, axis):
     call = make_selection(5)
@@ -83,6 +83,38 @@ def test_validation_refuses_only_entries_past_the_last_block(tokens):
     assert same_bits(call.run(validate_data=True), call.run())
     call.block_idx[0, -1, 3, 1] = 2
     assert_refused(call, "block_idx", 2, validate_data=True)
+
+
+def test_fewer_keys_than_queries():
+    call = make_selection(5)
+    assert_refused(call.but(k=call.k[:, :, :4], v=call.v[:, :, :4]), "k", "4 tokens")
+
+
+def test_offsets_that_do_not_fit_the_call():
+    call, offsets = make_packed([(1, 5), (2, 4)])
+    queries, keys = offsets.values()
+    assert_refused(call, "k", "9 tokens", cu_seqlens=queries)
+    assert_refused(call, "cu_seqlens", "None", cu_seqlens_k=keys)
+    assert_refused(call, "cu_seqlens", "tuple", cu_seqlens=(queries, keys))
+    assert_refused(call, "cu_seqlens", "float32", cu_seqlens=queries.float(), cu_seqlens_k=keys)
+    assert_refused(call, "cu_seqlens_k", "shape", cu_seqlens=queries, cu_seqlens_k=keys[1:])
+    assert_refused(make_selection(3, batch=2), "q", "batch of 2", cu_seqlens=queries)
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong", "value"),
+    [
+        ("cu_seqlens", [0, 1, 4], "4"),
+        ("cu_seqlens", [0, 3, 2], "falls"),
+        ("cu_seqlens_k", [0, 5, 10], "10"),
+        ("cu_seqlens_k", [0, 8, 9], "sequence 1 only 1 keys"),
+    ],
+)
+def test_validation_refuses_bad_offsets(name, wrong, value):
+    call, offsets = make_packed([(1, 5), (2, 4)])
+    call = call.with_lists([0])
+    assert_right(call, validate_data=True, **offsets)
+    assert_refused(call, name, value, validate_data=True, **offsets | {name: offsets_tensor(wrong)})
 
 
 def test_validation_accepts_lists_of_no_entries():

@@ -1,5 +1,6 @@
 """Random calls of NSA selection attention, and what it means for their results to be right."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -45,7 +46,7 @@ class Selection(NamedTuple):
     def with_lists(self, lists):
         """The same call with lists that broadcast to [B,Hkv,T,S]."""
         lists = torch.as_tensor(lists, device=DEVICE).to(self.block_idx)
-        return self.but(block_idx=lists.expand(*self.k.shape[:3], -1).contiguous())
+        return self.but(block_idx=lists.expand(*self.k.shape[:2], self.q.shape[2], -1).contiguous())
 
     def run(self, package=kernlane_kernels, **options):
         return package.nsa_selection_forward(*self, return_lse=True, **options)
@@ -70,6 +71,25 @@ def make_selection(
     call = Selection(q, k, v, None, block_size)
     draws = torch.randint(1 << 30, (*k.shape[:3], entries), device=DEVICE)
     return call.but(block_idx=(draws % (call.own_block + 3) - 1).int())
+
+
+def make_decode(queries, keys, **sizes):
+    """The last queries of a longer call."""
+    call = make_selection(keys, **sizes)
+    last = slice(keys - queries, keys)
+    return call.but(q=call.q[:, :, last].contiguous(), block_idx=call.block_idx[:, :, last].contiguous())
+
+
+def make_packed(lengths, **sizes):
+    """A call that packs sequences of these (queries, keys), and its offsets by name."""
+    sequences = [make_decode(queries, keys, **sizes) for queries, keys in lengths]
+    tensors = {name: torch.cat([s.tensors[name] for s in sequences], dim=2) for name in sequences[0].tensors}
+    offsets = (offsets_tensor([0, *accumulate(side)]) for side in zip(*lengths, strict=True))
+    return sequences[0].but(**tensors), dict(zip(("cu_seqlens", "cu_seqlens_k"), offsets, strict=True))
+
+
+def offsets_tensor(offsets):
+    return torch.tensor(offsets, dtype=torch.int32, device=DEVICE)
 
 
 def assert_right(call, result=None, **options):
