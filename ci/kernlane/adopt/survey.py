@@ -23,6 +23,10 @@ _EXTENSION_IN = {
 _NAMES_CUDA = re.compile(
     r"""^[^#\n]*(\.cuda\(\)|(device\w*\s*=\s*|(\.to|device)\()f?["']cuda\b)""", re.MULTILINE | re.IGNORECASE
 )
+# Triton has no driver where there is no card.
+_ASKS_DRIVER = re.compile(r"^[^#\n]*driver\.active\.get_(active_torch_device|current_target)\(", re.MULTILINE)
+_SETS_DEVICE = re.compile(r"^(device|DEVICE)\b", re.MULTILINE)
+_IMPORTS_DEVICE = re.compile(r"^from (\w+)\S* import (?:.*|\([^)]*)\b(?:device|DEVICE)\b", re.MULTILINE)
 _ASKS_FOR_CARD = re.compile(
     r"cuda\.(is_available|device_count)\(|requires\([^)]*\b(gpus?|ranks)\s*=|KERNLANE_TARGET"
 )
@@ -75,14 +79,30 @@ def _build(root: Path, sources: list[Path]) -> tuple[str | None, str]:
 
 def _why_tests_need_gpu(root: Path, files: list[Path]) -> str | None:
     tests = {f: _text(root / f) for f in files if f.match("test_*.py") or f.match("*_test.py")}
+    need_driver = _packages_that_need_a_driver(root, files)
     for file, text in tests.items():
         conftests = "".join(_text(root / folder / "conftest.py") for folder in file.parents)
         is_guarded = _ASKS_FOR_CARD.search(text) or (_ASKS_FOR_CARD.search(conftests) and "skip" in conftests)
-        if _NAMES_CUDA.search(text) and not is_guarded:
+        if is_guarded:
+            continue
+        if _NAMES_CUDA.search(text):
             return f"{file} uses CUDA without asking whether it is there"
+        if _ASKS_DRIVER.search(text) or not need_driver.isdisjoint(_IMPORTS_DEVICE.findall(text)):
+            return f"{file} takes its device from Triton's driver, which needs a card"
     if tests and all(map(_skips_without_gpu, tests.values())):
         return "every test skips without CUDA"
     return None
+
+
+def _packages_that_need_a_driver(root: Path, files: list[Path]) -> set[str]:
+    """The names of each module that sets `device` by Triton's driver, and of the folders above it."""
+    texts = ((file, _text(root / file)) for file in files if file.suffix == ".py")
+    return {
+        name
+        for file, text in texts
+        if _SETS_DEVICE.search(text) and _ASKS_DRIVER.search(text) and not _ASKS_FOR_CARD.search(text)
+        for name in file.with_suffix("").parts
+    }
 
 
 def _skips_without_gpu(text: str) -> bool:

@@ -173,6 +173,7 @@ def test_a_source_folder_is_put_on_the_path_unless_pytest_has_one(project, init,
 PIP = "pip install --no-build-isolation --no-deps -e ."
 SETUP = "setup(ext_modules=[Extension('ops', sources)])"
 SKIP = 'pytest.mark.skipif(\n    not torch.cuda.is_available(), reason="")'
+DRIVER = "device = triton.runtime.driver.active.get_active_torch_device()"
 
 
 @pytest.mark.parametrize(
@@ -198,6 +199,21 @@ SKIP = 'pytest.mark.skipif(\n    not torch.cuda.is_available(), reason="")'
         ({"test_a.py": f"pytestmark = {SKIP}\ndef test_a(): ...\ndef test_b(): ..."}, None, True),
         ({"test_a.py": f"@{SKIP}\ndef test_a(): x.cuda()"}, None, True),
         ({"test_a.py": f"@{SKIP}\ndef test_a(): x.cuda()\ndef test_b(): ..."}, None, False),
+        ({"test_a.py": DRIVER}, None, True),
+        ({"src/ops/utils.py": DRIVER, "test_a.py": "from ops.utils import (\n    device,\n)"}, None, True),
+        (
+            {"ops/utils.py": DRIVER, "test_a.py": "from ops import add\nfrom helpers import device"},
+            None,
+            False,
+        ),
+        (
+            {
+                "ops.py": f"{DRIVER} if torch.cuda.is_available() else 'cpu'",
+                "test_a.py": "from ops import device",
+            },
+            None,
+            False,
+        ),
         ({"test_a.py": "def test(): ...", "env/pyvenv.cfg": "", "env/test_b.py": "x.cuda()"}, None, False),
     ],
 )
