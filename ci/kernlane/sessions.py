@@ -14,7 +14,7 @@ from pathlib import Path
 
 import nox
 
-from kernlane.config.columns import column_name
+from kernlane.config.columns import can_sanitize, column_name
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
 from kernlane.engines.containers.lockfile import own_lock_path, shipped_lock_path
@@ -129,7 +129,7 @@ def add_sessions(
     for target in project.table.targets.values():
         _add_for_card(environments, target, None)
     for name, variant in project.settings.variants.items():
-        if not variant.sanitize:
+        if can_sanitize(project.table.find("cpu"), variant.sanitize):
             # A variant with other packages runs in an image, and needs no torch outside it.
             where = local if variant.stack or variant.requirements else cpu
             _add(
@@ -149,10 +149,11 @@ def add_sessions(
 def _add_for_card(environments: Environments, target: Target, variant: str | None) -> None:
     card, column = target.name, column_name(target.name, variant=variant)
     words, how = ([card, "--variant", variant], f", as {variant}") if variant else ([card], "")
-    if target.has_card:
+    sanitize = environments.project.settings.variants[variant].sanitize if variant else None
+    if target.has_card and can_sanitize(target, sanitize):
         description = f"Run the tests on this machine's {card}{how}."
         _add(f"gpu-{column}", description, environments.with_local_torch, "run", *words)
-    if target.can_compile and not (variant and environments.project.settings.variants[variant].sanitize):
+    if target.can_compile and not sanitize:
         description = f"Compile every kernel for {card}{how}, with no GPU."
         _add(f"compile-{column}", description, environments.in_cpu_stack, "compile", *words)
 

@@ -163,7 +163,7 @@ def _run() -> _Parser:
         help="retry a bad test; a pass is then flaky",
     )
     add("--resume", action="store_true", help="run only what the run in --out is missing")
-    add("--sanitize", choices=SANITIZERS, help="run under this tool of compute-sanitizer")
+    add("--sanitize", choices=SANITIZERS, help="check memory accesses: bounds on cpu, the others on a card")
     _add_limits(parser)
     add("--out", metavar="DIR", type=Path, help="the run folder (default: results/TARGET)")
     return parser

@@ -3,9 +3,14 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from kernlane.config.targets import TargetTable
+from kernlane.config.targets import Target, TargetTable
 
-SANITIZERS = ("memcheck", "racecheck", "initcheck")
+BOUNDS = "bounds"  # Ours, in Triton's interpreter. The others are compute-sanitizer's tools, on a card.
+SANITIZERS = ("memcheck", "racecheck", "initcheck", BOUNDS)
+
+
+def can_sanitize(target: Target, tool: str | None) -> bool:
+    return not tool or (not target.has_card if tool == BOUNDS else bool(target.gpu))
 
 
 def column_name(

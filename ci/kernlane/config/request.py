@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+from kernlane.config.columns import BOUNDS, can_sanitize
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
 from kernlane.config.variants import Variant
@@ -112,11 +113,16 @@ def make_request(options: Options) -> Request:
         raise UsageError(
             f"{target.name} can only be compiled for; to run on it, give it a stack and device_flags"
         )
-    if (options.compile_only and not target.can_compile) or (options.sanitize and not target.gpu):
-        what = "compile" if options.compile_only else "a sanitizer" if options.variant else "--sanitize"
-        raise UsageError(f"{what} needs a GPU target, and {target.name} is none; see `kernlane targets`")
+    if options.compile_only and not target.can_compile:
+        raise UsageError(f"compile needs a GPU target, and {target.name} is none; see `kernlane targets`")
     if options.compile_only and options.sanitize:
         raise UsageError(f"compile runs no kernel, so it has no use for {options.variant}'s sanitizer")
+    if not can_sanitize(target, options.sanitize):
+        raise UsageError(
+            f"{BOUNDS} needs Triton's interpreter; run cpu, or on {target.name} use memcheck"
+            if options.sanitize == BOUNDS
+            else f"{options.sanitize} needs a GPU target, and {target.name} is none; there, use {BOUNDS}"
+        )
     paths, scripts = _suite(options, project)
     selection = Selection(paths, scripts, options.pytest_args, options.stage, options.seed)
     request = Request(options, project, target, selection)

@@ -28,7 +28,8 @@ class Job:
     nan_fill: bool
     scripts: tuple[str, ...]
     scripts_only: bool
-    sanitize: str | None = None
+    sanitize: str | None = None  # A tool of compute-sanitizer.
+    check_bounds: bool = False
     compile_for: Target | None = None
     cases: tuple[Case, ...] | None = None  # What to run. Without it, the job is to collect.
     workers: int = 1

@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernlane.config.columns import BOUNDS
 from kernlane.config.request import Kind, Request
 from kernlane.config.requirements import unmet_by
 from kernlane.contract.messages import Job
@@ -69,7 +70,8 @@ def _launcher(request: Request, engine: Engine, machine: Machine, cancelled: thr
         nan_fill=settings.nan_fill and sanitize != "initcheck" and request.kind is not Kind.COMPILE,
         scripts=selection.scripts,
         scripts_only=bool(request.options.scripts) and not selection.paths,
-        sanitize=sanitize,
+        sanitize=None if sanitize == BOUNDS else sanitize,
+        check_bounds=sanitize == BOUNDS,
         isolate="none" if request.kind is Kind.COMPILE else settings.isolate,
         compile_for=request.target if request.kind is Kind.COMPILE else None,
     )

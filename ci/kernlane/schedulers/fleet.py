@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kernlane.config.columns import column_name
+from kernlane.config.columns import can_sanitize, column_name
 from kernlane.config.settings import Pool, Project
 from kernlane.config.targets import Target
 from kernlane.engines.choose import ENGINES
@@ -37,7 +37,7 @@ def postings(project: Project, names: Sequence[str] = (), variants: Sequence[str
         raise UsageError("the fleet has no cards; add a table such as [tool.kernlane.fleet.h100]")
     chosen = []
     for target, variant in columns:
-        if project.with_variant(variant).variant.sanitize and not target.gpu:
+        if not can_sanitize(target, project.with_variant(variant).variant.sanitize):
             raise UsageError(f"the variant {variant} has a sanitizer, which {target.name} cannot run")
         pool = pools.get(target.name, Pool())
         if pool.engine not in (None, *ENGINES):
@@ -74,13 +74,14 @@ def _columns(project: Project, name: str, asked: Sequence[str | None]) -> Iterat
     if variant:
         variants: list[str | None] = [variant]
     elif asked:
-        variants = [v for v in asked if target.has_card or not _is_for_cards(project, v)] or [None]
+        variants = [v for v in asked if _suits(project, v, target)] or [None]
     else:
         listed = pools_of(project).get(target.name, Pool()).variants
         variants = [None, *(project.with_variant(each).variant_name for each in listed)]
     return ((target, each) for each in variants)
 
 
-def _is_for_cards(project: Project, name: str | None) -> bool:
+def _suits(project: Project, name: str | None, target: Target) -> bool:
     variant = project.with_variant(name).variant
-    return bool(variant.sanitize or (variant.stack and project.table.stack(variant.stack).min_driver))
+    needs_card = variant.stack and project.table.stack(variant.stack).min_driver
+    return can_sanitize(target, variant.sanitize) and (target.has_card or not needs_card)

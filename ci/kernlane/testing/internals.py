@@ -113,6 +113,19 @@ def set_exit_timeout(node: Any, seconds: float) -> None:
     node.nodemanager.EXIT_TIMEOUT = seconds
 
 
+def wrap_in_interpreter(name: str, wrapper: Callable[..., Any]) -> None:
+    """Replace a function of Triton's interpreter. The wrapper gets the original, then its arguments."""
+    interpreter, purpose = sys.modules["triton.runtime.interpreter"], "check bounds in the interpreter"
+    original = _reach(interpreter, name, "Triton", purpose)
+    owner, _, attribute = name.rpartition(".")
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return wrapper(original, *args, **kwargs)
+
+    setattr(getattr(interpreter, owner) if owner else interpreter, attribute, wrapped)
+
+
 def tensor_memory_columns(kernel: object) -> int:
     """What a kernel takes, once it is compiled for a card that has tensor memory."""
     purpose = "check that a kernel fits in tensor memory"

@@ -11,6 +11,7 @@ from kernlane.config.settings import load_project
 from kernlane.contract.layout import MAIN
 from kernlane.contract.messages import COMPILE_JOB, Job
 from kernlane.testing import gpu, stand_in
+from kernlane.testing.bounds.plugin import ALLOW_RACES, BoundsCheck
 from kernlane.testing.broken_conftests import postpone_failure
 from kernlane.testing.build_locks import guard_extension_builds
 from kernlane.testing.channel import Channel
@@ -36,6 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--kernlane", action="store_true", help="seed each test, and apply nan_fill, as a run does"
     )
+    group.addoption("--kernlane-bounds", action="store_true", help="check kernels as --sanitize bounds does")
     group.addoption("--kernlane-job", type=Path, metavar="FILE", help="internal: passed by `kernlane run`")
     group.addoption("--kernlane-rank", type=Path, metavar="DIR", help="internal: passed to a test's ranks")
     # This is the first hook of all: other plugins and conftests may ask about the card as they are imported.
@@ -62,6 +64,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", MARKER)
+    config.addinivalue_line("markers", ALLOW_RACES)
     config.addinivalue_line("markers", "timeout(seconds): raise this test's limit under `kernlane run`")
     job_file = config.getoption("kernlane_job")
     values = Values()
@@ -70,6 +73,8 @@ def pytest_configure(config: pytest.Config) -> None:
         plugins += [Remarks(), Rank(config, folder, values)]
     elif not job_file:
         plugins.append(Ranks(gpu.visible_gpus, values, None))
+    if config.getoption("kernlane_bounds") or (job_file and read_record(job_file, Job).check_bounds):
+        plugins.append(BoundsCheck())
     for plugin in plugins:
         config.pluginmanager.register(plugin)
 

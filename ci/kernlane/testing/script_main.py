@@ -10,6 +10,8 @@ from pathlib import Path
 
 from kernlane.contract.messages import Job
 from kernlane.testing.after_test import take_aftermath
+from kernlane.testing.bounds import check_bounds
+from kernlane.testing.bounds.findings import take_findings
 from kernlane.testing.build_locks import guard_extension_builds
 from kernlane.testing.gpu import ran_out_of_memory
 from kernlane.testing.seeding import conditions
@@ -21,6 +23,8 @@ def main(job_file: str, aftermath_file: str, script: str) -> None:
     path = Path(script).resolve()
     faulthandler.enable()
     guard_extension_builds()
+    if job.check_bounds:
+        check_bounds()
     sys.argv = [script]
     sys.path[0] = str(path.parent)
     try:
@@ -28,6 +32,8 @@ def main(job_file: str, aftermath_file: str, script: str) -> None:
             runpy.run_path(str(path), run_name="__main__")
     finally:
         write_record(Path(aftermath_file), take_aftermath(out_of_memory=ran_out_of_memory(sys.exception())))
+        if findings := take_findings():  # The script may have caught the error.
+            sys.exit("\n\n".join(findings))
 
 
 if __name__ == "__main__":

@@ -142,6 +142,7 @@ def test_a_bad_setting_gets_one_line(sandbox, refusal, settings, complaint):
         ("run cpu --shards 2 --shard 0", "'0' is not a whole number from 1"),
         ("run cpu --timeout nan", "not a number of seconds"),
         ("run cpu --sanitize memcheck", "needs a GPU target"),
+        ("run h100 --sanitize bounds", "needs Triton's interpreter"),
         ("run cpu --out pyproject.toml", "give --out a folder"),
         ("run cpu --durations pyproject.toml", "give --durations the matrix.json"),
         ("run cpu test_a.py::test_typo", "not found"),

@@ -139,7 +139,7 @@ def test_a_refused_variant_hides_its_own_older_run_and_no_other(project, sandbox
     ("settings", "words", "complaint"),
     [
         (SETTINGS, "run cpu --variant fats", "did you mean 'fast'?"),
-        (SETTINGS, "run cpu --variant checked", "a sanitizer needs a GPU target"),
+        (SETTINGS, "run cpu --variant checked", "memcheck needs a GPU target"),
         (SETTINGS, "compile h100 --variant checked", "no use for checked's sanitizer"),
         ("variants.a.stak = 'cu128'", "targets", "did you mean 'stack'?"),
         ("variants.a.stack = 'cu1288'", "targets", "did you mean 'cu128'?"),

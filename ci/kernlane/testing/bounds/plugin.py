@@ -1,0 +1,34 @@
+"""Fail a test during which the check found something, even if the error was caught or expected."""
+
+from collections.abc import Generator
+
+import pytest
+
+from kernlane.testing.bounds import check_bounds
+from kernlane.testing.bounds.findings import racy_arguments, take_findings
+from kernlane.testing.outcome import MESSAGE
+
+ALLOW_RACES = "allow_races(*names): under --sanitize bounds, let programs race on these kernel arguments"
+
+
+class BoundsCheck:
+    def __init__(self) -> None:
+        check_bounds()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        racy_arguments.update(name for mark in item.iter_markers("allow_races") for name in mark.args)
+        try:
+            return (yield)
+        finally:
+            racy_arguments.clear()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if findings := take_findings():
+            report.longrepr = "\n\n".join([*findings, report.longreprtext if report.failed else ""]).strip()
+            report.outcome = "failed"
+            vars(report).pop("wasxfail", None)
+            setattr(report, MESSAGE, report.longrepr)
+        return report
