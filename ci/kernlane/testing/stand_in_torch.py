@@ -13,6 +13,8 @@ from kernlane.config.targets import Target
 from kernlane.model.hardware import GIB
 
 _MEMORY_BYTES = 80 * GIB
+_L2_BYTES = 50 * 2**20
+_RESERVED_SHARED_BYTES = 1024  # NVIDIA's driver keeps this much of a multiprocessor's for each block.
 
 
 def install(target: Target, capability: tuple[int, int], warp_size: int) -> None:
@@ -27,7 +29,14 @@ def install(target: Target, capability: tuple[int, int], warp_size: int) -> None
         warp_size=warp_size,
         shared_memory_per_block=target.shared_bytes if target.gfx else 48 * 1024,
         shared_memory_per_block_optin=target.shared_bytes,
+        shared_memory_per_multiprocessor=target.shared_bytes + (0 if target.gfx else _RESERVED_SHARED_BYTES),
+        regs_per_multiprocessor=65536,
+        max_threads_per_block=1024,
+        # Cards for data centres hold more threads than those for desktops.
+        max_threads_per_multi_processor=2048 if capability == (8, 0) or major in (9, 10) else 1536,
+        L2_cache_size=_L2_BYTES,
     )
+    stream = SimpleNamespace(cuda_stream=0, synchronize=_always(None))
     answers = {
         "is_available": True,
         "device_count": 1,
@@ -39,11 +48,14 @@ def install(target: Target, capability: tuple[int, int], warp_size: int) -> None
         "is_bf16_supported": major >= 8,
         "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
         "is_current_stream_capturing": False,
-        "current_stream": SimpleNamespace(cuda_stream=0, synchronize=_always(None)),
+        "current_stream": stream,
+        "default_stream": stream,
         **dict.fromkeys(["init", "set_device", "synchronize", "empty_cache", "reset_peak_memory_stats"]),
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, _always(answer))
+    for name in ("mark", "range_push", "range_pop"):
+        setattr(torch.cuda.nvtx, name, _always(None))
     torch.cuda.device = _AnyDevice  # type: ignore[assignment, misc]
     # Libraries tell the two makers apart by these.
     torch.version.cuda, torch.version.hip = (

@@ -97,7 +97,10 @@ FOR_A_CARD = """
         }[os.environ["KERNLANE_TARGET"]]
         x = torch.ones(32, device="cuda:0") + torch.ones(32).cuda() + torch.ones(32).to("cuda", torch.half)
         assert x.is_cuda and torch.nn.Linear(1, 1).to("cuda").weight.is_cuda
-        with torch.cuda.device(x.device):
+        card = torch.cuda.get_device_properties(0)
+        assert (card.max_threads_per_multi_processor, card.regs_per_multiprocessor) == (2048, 65536)
+        assert card.shared_memory_per_multiprocessor == (64 if torch.version.hip else 228) * 1024
+        with torch.cuda.device(x.device), torch.cuda.nvtx.range("clear"):
             clear[(1,)](x, 32)
         torch.cuda.synchronize()
 """
