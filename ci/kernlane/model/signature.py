@@ -21,6 +21,10 @@ _PROCESS_ENDED = re.compile(r"exited with (?:error )?code|was killed by|still ru
 _COMPILER_ERROR = re.compile(r"[\d)]: ((?:fatal )?error: .*)")
 _IMPORT = re.compile(r"(?:ModuleNotFound|Import)Error: [^(]*")
 _BARE_ASSERT = re.compile(r"(?:AssertionError: )?(assert [^(\[{]*)")
+# All that `assert torch.allclose(a, b)` says when it fails.
+_MUTE_ASSERT = re.compile(
+    r"(?:AssertionError: )?assert (?:False|None|not True|tensor\(False.*\))|AssertionError"
+)
 # These words fit any fault, so without a stack they say nothing about two test functions.
 _VAGUE = re.compile(
     rf"(?i)assert|expected|^\W*(?:test |status )?(?:fail|error|$)\w*$|{_PROCESS_ENDED.pattern}"
@@ -31,14 +35,15 @@ _CHECKER = re.compile(r"(?i)_*(?:assert|check|compare|verify|expect)")
 _NUMBER = r"-?\d[\d.,]*(?:e[-+]?\d+)?"
 _VARYING = re.compile(
     r"(?=[-/\da-fsECXt])"  # Most places fail here, which is much quicker than trying each kind.
-    r"(?:(?P<kept>(?:code|[Ee]rrno|signal|status|CUDA error|Xid)[ :=]+-?\d+(?![\d.]\d))"  # These name the fault.
+    # An error's own number names the fault, and is kept.
+    r"(?:(?P<kept>(?:code|[Ee]rrno|signal|status|CUDA error|Xid)[ :=]+-?\d+(?![\d.]\d))"
     r"|/tmp/[^\s'\"]+|0x[\da-fA-F]+|\b(?=[a-f-]*\d)[\da-f][\da-f-]{7,}\b|torch\.(?:b?float|u?int)\d\w*"
     rf"|{_NUMBER}(?: +{_NUMBER})*(?: ?(?:[KMG]i?B|bytes)\b)?)"
 )
 
 
 class Signature(NamedTuple):
-    headline: str  # As this result spells it.
+    headline: str  # As this result spells it, or the statement of an `assert` that gives no reason.
     place: str  # FILE:LINE, where that is known.
     key: tuple[str, ...]  # The same for all results of one cause. Its last part is the line.
 
@@ -66,6 +71,8 @@ def signature(result: Result) -> Signature:
     statement = _without_numbers(frame.statement) if bare else ""
     is_shared = (bare or "Assert" in headline) and _CHECKER.match(frame.function)
     caller = _caller(text, file_of(result.id)) if is_shared else ""
+    if frame.statement.startswith("assert ") and _MUTE_ASSERT.fullmatch(headline):
+        headline = frame.statement
     return Signature(headline, place, (words, path, frame.function, statement, caller, frame.line))
 
 

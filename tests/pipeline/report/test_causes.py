@@ -41,7 +41,7 @@ def two_causes(one, other, output=("", "")):
     ("one", "other", "summary"),
     [
         ("Need 262144, have 232448", "Need 524,288, have 232448", "Need …, have 232448"),
-        ("off by 1.5e-03 at (1, 2)", "off by -7 at (1, 2, 3)", "off by …)"),
+        ("off by 1.5e-03 at (1, 2)", "off by -7 at (1, 2, 3)", "off by … at (…)"),
         ("no 2.00 GiB for <A at 0x7fab>", "no 20 MiB for <A at 0x7e01>", "no … for <A at …>"),
         ("no /tmp/tmpab/k.so", "no /tmp/tmpzq/k.so", "no …"),
         ("got torch.float16", "got torch.bfloat16", "got …"),
@@ -93,6 +93,20 @@ def test_what_varies_does_not_split_a_cause(one, other, summary):
 )
 def test_distinct_faults_stay_apart(one, other):
     assert len(two_causes(one, other)) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "summary"),
+    [
+        ("assert False", "assert allclose(a, b)"),
+        ("AssertionError: assert tensor(False, device='cuda:0')", "assert allclose(a, b)"),
+        ("AssertionError", "assert allclose(a, b)"),
+        ("assert 1 == 2", "assert 1 == 2"),
+    ],
+)
+def test_an_assert_that_gives_no_reason_is_named_by_its_statement(words, summary):
+    message = raised(words, "t.py:1: in test").replace("call()", "assert allclose(a, b)")
+    assert [cause.summary for cause in two_causes(message, message)] == [summary]
 
 
 def test_a_crash_is_placed_in_its_own_thread_and_a_hang_at_no_one_line():

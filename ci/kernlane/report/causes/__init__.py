@@ -15,7 +15,8 @@ from kernlane.model.trends import Onset
 from kernlane.report.causes.parameters import ParameterIndex, function_of, size
 from kernlane.report.causes.patterns import PatternFinder
 
-_WORDS = re.compile(r"((?:[\w/+-]|[.,](?=\w))+)")
+# A list of numbers is one word, so that shapes of different ranks line up.
+_WORDS = re.compile(r"((?:[\w/+-]|[.,](?=\w)|(?<=\d), (?=-?\d))+)")
 _FUNCTIONS_NAMED = 3
 _REPRO = "kernlane repro "
 
