@@ -8,6 +8,7 @@ results/h100/
         manifest.json  plan.json          written before any test starts
         journal.jsonl                     each result as it happens; the last for a test stands
         junit.xml                         always whole: a test with no result yet is `missing`
+        dependencies.json.gz              what each test depended on, once the shard has ended
         unfinished                        until the last test process is seen to exit; lists attempts
         attempt-1/                        one start of pytest, with a log for each worker
 """
@@ -63,18 +64,20 @@ COLLECT = Numbered("collect-{}")
 # In a shard's folder.
 MANIFEST, PLAN, JOURNAL = "manifest.json", "plan.json", "journal.jsonl"
 UNFINISHED = "unfinished"
+DEPENDENCIES = "dependencies.json.gz"
 MEMORY_LOCK = "gpu-memory.lock"  # Beside the attempts, because several can share a card.
 ATTEMPT = Numbered("attempt-{}")
 
 # In the folder of one start of pytest, which collects or makes an attempt.
 JOB, EVENTS = "job.json", "events.jsonl"
+TRACES = "traces.jsonl"  # Only if the tests are traced.
 MAIN = "pytest"  # The process that the host starts. Without xdist, it is also the only worker.
 WORKER_LOG = Numbered("{}.log", rf"{MAIN}|gw\d+")
 AFTERMATH = Numbered("aftermath-{}.json")
 
 # A user's copy of one of our files has the stamp too, so only these names are ever deleted.
 _REMOVABLE = {JUNIT, PROBE, PROBE_LOG, MANIFEST, PLAN, JOURNAL, UNFINISHED, MEMORY_LOCK, JOB, EVENTS}
-_REMOVABLE |= {BUILD_LOG}
+_REMOVABLE |= {BUILD_LOG, DEPENDENCIES, TRACES}
 _REMOVABLE_FAMILIES = (UNPLANNED, SHARD, COLLECT, ATTEMPT, WORKER_LOG, AFTERMATH)
 
 

@@ -165,7 +165,7 @@ def gather(inputs: Iterable[Path], report_folder: Path) -> Evidence:
             raise UsageError(f"{folder} is a file; name a run folder, or for JUnit XML write LABEL={folder}")
         folder = resolved(folder)
         timed = sorted(folder.rglob(layout.BENCHMARK))
-        found = list(filter(_is_shard, [folder, *sorted(folder.rglob(layout.SHARD.glob))]))
+        found = _shard_paths(folder)
         stopped = sorted(folder.rglob(layout.UNPLANNED.glob))
         if not (found or stopped or timed):
             problems.append(f"{folder} holds no run" if folder.exists() else f"{folder} does not exist")
@@ -173,6 +173,11 @@ def gather(inputs: Iterable[Path], report_folder: Path) -> Evidence:
         markers |= dict.fromkeys(stopped)
         timings |= dict.fromkeys(timed)
     return read_evidence([*map(ShardFolder, shards), *markers, *timings], report_folder, problems)
+
+
+def shards_in(folder: Path) -> list[ShardFolder]:
+    """At any depth."""
+    return [ShardFolder(path) for path in _shard_paths(folder) if not _is_superseded(path)]
 
 
 def read_evidence(
@@ -190,6 +195,10 @@ def read_evidence(
         except DamagedFileError as error:
             problems.append(str(error))
     return Evidence(tuple(reports), tuple(unplanned), tuple(problems), benchmarks=tuple(benchmarks))
+
+
+def _shard_paths(folder: Path) -> list[Path]:
+    return list(filter(_is_shard, [folder, *sorted(folder.rglob(layout.SHARD.glob))]))
 
 
 def _is_shard(path: Path) -> bool:

@@ -22,6 +22,7 @@ from kernlane.model.plan import Case
 from kernlane.model.results import COLLECTION, Result, worst_by_id
 from kernlane.run.attempt import POLL_SECONDS, Attempt
 from kernlane.util.errors import CannotRunError, UsageError
+from kernlane.util.jsonl import Journal
 from kernlane.util.masking import Mask
 from kernlane.util.stamped_files import read_record, start_log
 from kernlane.util.text import first_line, last_error, last_line, tail
@@ -39,6 +40,7 @@ class Launcher:
     job: Job
     cancelled: threading.Event
     world: World
+    traced: bool = False  # Record what each test depends on.
 
     def probe(self, folder: Path) -> Environment:
         log, output = folder / layout.PROBE_LOG, folder / layout.PROBE
@@ -104,6 +106,9 @@ class Launcher:
         else:
             # Work stealing keeps neighbours, which share kernels, together, and runs a crash only once.
             options = [f"-n{workers}", "--dist=worksteal", f"--max-worker-restart={len(cases)}"]
+        if self.traced:
+            Journal(folder / layout.TRACES).start()
+            options += ["-p", "kernlane.testing.tracing.plugin"]
         command = self._pytest(attempt, options, lane.gpus, lane.threads)
         if job.sanitize:
             env = {**command.env, **sanitizer.ENVIRONMENT}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernlane.build.project import built
-from kernlane.config.request import Request
+from kernlane.config.request import Kind, Request
 from kernlane.contract import layout
 from kernlane.contract.allotment import lane_width
 from kernlane.engines.choose import open_engine
@@ -23,6 +23,7 @@ from kernlane.preflight.gpu_locks import claim_for_setup
 from kernlane.run.launcher import Launcher
 from kernlane.run.policy import Policy
 from kernlane.run.probe import Testbed, set_up
+from kernlane.selection.files import digests_of, listed_files
 from kernlane.source.snapshot import Source, listed, read_source
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.stamped_files import DamagedFileError, is_ours
@@ -36,6 +37,7 @@ class Prepared:
     machine: Machine
     plan: Plan
     shards: dict[ShardFolder, Manifest]
+    files: dict[str, str]  # The digest of each, before any test could change it.
 
 
 def find_measurements(request: Request) -> dict[str, Measurement]:
@@ -65,6 +67,8 @@ def prepare(
     """The project's build stays in place until `held` is closed."""
     site = preflight(request)
     source = read_source(request.project.root)
+    is_traced = request.kind is not Kind.COMPILE
+    files = digests_of(request.project.root, listed_files(request.project.root) if is_traced else ())
     engine = open_engine(request, site.runtime, cancelled)
     build = held.enter_context(built(request, engine, site.machine.gpus, folder.setup, cancelled))
     with claim_for_setup(site.machine.gpus, cancelled):
@@ -93,7 +97,7 @@ def prepare(
             if build.failure and number > 1:  # Shard 1 may be on a machine where the build works.
                 shard.journal().append(plain(_located(build.failure, folder)))
     _say_what_is_stored(source)
-    return Prepared(testbed.launcher, testbed.machine, plan, shards)
+    return Prepared(replace(testbed.launcher, traced=is_traced), testbed.machine, plan, shards, files)
 
 
 def _was_never_built(shard: ShardFolder) -> bool:

@@ -25,6 +25,7 @@ from kernlane.run.policy import Policy
 from kernlane.run.prepare import Prepared, find_measurements, prepare
 from kernlane.run.resume import has_run_to_resume, take_over
 from kernlane.run.shard_results import Ledger
+from kernlane.selection.record import write_records
 from kernlane.util.errors import CannotRunError, UsageError
 from kernlane.util.full_disk import write_record_over
 from kernlane.util.scratch import clear_abandoned
@@ -58,6 +59,8 @@ def run(request: Request, cancelled: threading.Event) -> Matrix:
             _report_unplanned(request, folder, _KILLED)
         try:
             _run_shards(request, prepared, folder, policy)
+            if prepared.launcher.traced and not cancelled.is_set():
+                write_records(prepared.shards, request.project.root, prepared.files)
             matrix = reconcile(read_evidence(prepared.shards, folder.path), one_shard=bool(folder.only))
             write_report(matrix, folder.path)
         except OSError as error:  # What is stored by now is this run's, and can be resumed.

@@ -4,6 +4,7 @@ import math
 import sys
 from dataclasses import dataclass
 
+from kernlane.contract.traces import Trace
 from kernlane.testing import gpu
 
 
@@ -13,6 +14,7 @@ class Aftermath:
     out_of_memory: bool = False
     peak_gpu_bytes: int | None = None
     tolerance_used: float | None = None
+    trace: Trace | None = None  # A script's.
 
 
 def take_aftermath(*, out_of_memory: bool = False) -> Aftermath:

@@ -1,0 +1,1 @@
+"""Record what each test depends on. `kernlane.selection` reads the record."""

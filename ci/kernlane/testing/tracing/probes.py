@@ -1,0 +1,110 @@
+"""Put a probe at the start of each function of a module, as it is compiled. Its source stays as it is.
+
+Python 3.11 has no other way to see calls that does not slow every function of every library.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+
+from kernlane.contract.traces import unit
+from kernlane.testing.tracing import marks
+
+_MARKS = "__kernlane__"
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+
+
+@dataclass(frozen=True)
+class Probe:
+    unit: str
+    keeps_results: bool  # It may answer a later call from what an earlier one computed.
+    wraps: tuple[str, ...] = ()  # If it is a decorator's wrapper, the definitions that it stands for.
+
+
+class Probes:
+    """All the probes of a process, by name."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Probe] = {}
+
+    def compile(self, source: bytes, path: str, file: str) -> CodeType:
+        """The module's code. It ends by giving `marks.on_import` the names that may hold a wrapper."""
+        module = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        assert isinstance(module, ast.Module)
+        names = []
+        for statement in _statements(module):
+            if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+                self._insert(statement, unit(file, statement.name))
+                names += [statement.name] if statement.decorator_list else []
+            names += [target.id for target in _targets(statement) if isinstance(target, ast.Name)]
+        futures = sum(isinstance(s, ast.ImportFrom) and s.module == "__future__" for s in module.body)
+        start = _has_docstring(module) + futures
+        module.body[start:start] = ast.parse(f"import {marks.__name__} as {_MARKS}").body
+        module.body += ast.parse(f"{_MARKS}.on_import({file!r}, {tuple(names)!r})").body
+        return compile(module, path, "exec", dont_inherit=True)
+
+    def of(self, code: CodeType) -> Probe | None:
+        names = code.co_names
+        return self.by_name.get(names[1]) if len(names) > 1 and names[0] == _MARKS else None
+
+    def tag(self, wrapper: FunctionType, wrapped: str) -> None:
+        """Give a wrapper a probe of its own, since it may answer without calling what it wraps."""
+        code = wrapper.__code__
+        if wrapper.__closure__ and (probe := self.of(code)):
+            name = self._add(Probe(probe.unit, probe.keeps_results, (*probe.wraps, wrapped)))
+            wrapper.__code__ = code.replace(co_names=(_MARKS, name, *code.co_names[2:]))
+
+    def _insert(self, definition: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, owner: str) -> None:
+        statements = list(_statements(definition))
+        for statement in statements:
+            if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+                self._insert(statement, owner)
+        if isinstance(definition, _FUNCTIONS):
+            name = self._add(Probe(owner, _keeps_results(definition, statements)))
+            read = ast.Attribute(ast.Name(_MARKS, ast.Load()), name, ast.Load())
+            probe = ast.fix_missing_locations(ast.copy_location(ast.Expr(read), definition.body[0]))
+            definition.body.insert(_has_docstring(definition), probe)
+
+    def _add(self, probe: Probe) -> str:
+        name = f"{marks.PREFIX}{len(self.by_name)}"
+        self.by_name[name] = probe
+        return name
+
+
+def _statements(scope: ast.AST) -> Iterator[ast.AST]:
+    """Those of one scope, at any depth. Leaving expressions alone makes this quick."""
+    for block in _BLOCKS:
+        for statement in getattr(scope, block, ()):
+            yield statement
+            if not isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+                yield from _statements(statement)
+
+
+def _targets(statement: ast.AST) -> list[ast.expr]:
+    if isinstance(statement, ast.Assign):
+        return statement.targets
+    return [statement.target] if isinstance(statement, ast.AnnAssign) else []
+
+
+def _has_docstring(scope: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    return ast.get_docstring(scope, clean=False) is not None
+
+
+def _keeps_results(function: ast.FunctionDef | ast.AsyncFunctionDef, statements: list[ast.AST]) -> bool:
+    """Whether it is decorated as a cache, or stores into something that outlives the call."""
+    if any(re.search("cache|memo", ast.unparse(d).partition("(")[0]) for d in function.decorator_list):
+        return True
+    targets = [target for statement in statements for target in _targets(statement)]
+    own = {target.id for target in targets if isinstance(target, ast.Name)}
+    own |= {argument.arg for argument in function.args.args} - {"self", "cls"}
+    stores = any(_base(target) not in own for target in targets if not isinstance(target, ast.Tuple))
+    return stores or any(isinstance(statement, ast.Global | ast.Nonlocal) for statement in statements)
+
+
+def _base(target: ast.expr) -> str:
+    while isinstance(target, ast.Attribute | ast.Subscript):
+        target = target.value
+    return target.id if isinstance(target, ast.Name) else ""
