@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import numbers
+import types
 
 import pytest
 
@@ -52,5 +53,7 @@ def _spelling(value: object, depth: int = 3) -> str | None:
         parts = [[_spelling(part, depth - 1) or "" for part in item] for item in items]
         text = ", ".join(map(": ".join, parts))
         return (f"{{{text}}}" if is_keyed else f"({text})") if all(map(all, parts)) else None
+    if isinstance(value, types.ModuleType):
+        return value.__name__
     name = getattr(value, "__name__", None) if callable(value) else None
     return name if isinstance(name, str) and name.isidentifier() else None

@@ -21,12 +21,13 @@ Shape = dataclasses.make_dataclass("Shape", ["heads"])
         ({"shape": Shape(4), "model": object()}, "x.shape={heads: 4}"),
         ({"a=b": 1}, "x={a=b: 1}"),
         (enum.IntEnum("Mode", "FAST").FAST, "x=FAST"),
+        (enum, "x=enum"),
         (sorted, "x=sorted"),
         (object(), ""),
         ([object()], ""),
         (10**5000, ""),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_parameter_is_spelt_the_same_in_every_process_or_not_at_all(value, spelt):
     assert parameters_of(SimpleNamespace(callspec=SimpleNamespace(params={"x": value}))) == spelt
