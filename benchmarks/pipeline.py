@@ -72,7 +72,8 @@ def time_merges(scratch: Path, repeats: int) -> None:
                 given = pool.submit(write, folder, count).result()
             words = [*KERNLANE, "matrix", given, "--out", str(folder / "out")]
             costs = [cost_of(words, expected_exit=1) for _ in range(repeats)]
-            seconds, peak = statistics.median(c.seconds for c in costs), max(c.megabytes for c in costs)
+            seconds = statistics.median(cost.processor_seconds for cost in costs)
+            peak = max(cost.megabytes for cost in costs)
             print(f"{write.__name__:<11}{count:>8,} cases{seconds:>7.1f} s{peak:>6.0f} MB", flush=True)
 
 
@@ -92,17 +93,7 @@ def time_per_test(scratch: Path, repeats: int, count: int) -> None:
     files = max(2, count // 100)
     commands = {
         "pytest -n 2": ["-m", "pytest", "-q", "-n", "2", "-p", "no:kernlane.testing.plugin"],
-        "kernlane run": [
-            *KERNLANE,
-            "run",
-            "cpu",
-            "--engine",
-            "host",
-            "--workers",
-            "2",
-            "--out",
-            str(scratch / "out"),
-        ],
+        "kernlane run": [*KERNLANE, "run", "cpu", "--engine=host", "--workers=2", f"--out={scratch / 'out'}"],
     }
     for kind, source in QUICK_TESTS.items():
         small, large = (quick_suite(scratch / f"{kind}-{size}", source, size) for size in (1, files))
