@@ -60,7 +60,7 @@ def nested(x):
 
 def through_views(x):
     y = allocate(x)
-    launch(add_kernel, 1, x.view(2, 2).split(1)[0], y.reshape(2, 2), 1.0)
+    launch(add_kernel, 1, x.view(1, 4).split(1)[0], y.reshape(2, 2), 1.0)
     return y, None, x
 
 
