@@ -19,7 +19,7 @@ jobs:
     with:
       # The label asks for the GPU jobs. They still wait for the environment's reviewers, at each push.
       targets: >-
-        ${{ vars.KERNLANE_PULL_REQUEST || 'hosted' }}
+        ${{ vars.KERNLANE_PULL_REQUEST || 'hosted bounds' }}
         ${{ contains(github.event.pull_request.labels.*.name, 'gpu') && 'gpu' || '' }}
       variants: ${{ vars.KERNLANE_PULL_REQUEST_VARIANTS }}
       stage: ${{ vars.KERNLANE_PULL_REQUEST_STAGE }}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import nox
 
-from kernlane.config.columns import can_sanitize, column_name
+from kernlane.config.columns import BOUNDS, can_sanitize, column_name
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
 from kernlane.engines.containers.lockfile import own_lock_path, shipped_lock_path
@@ -96,7 +96,7 @@ class Environments:
 def add_sessions(
     root: Path, *, source_roots: Sequence[Path] = (), dependency_group: str | None = None
 ) -> Environments:
-    """Add `cpu`, `gpu-TARGET`, `compile-TARGET`, `fleet`, `matrix`, `repro` and `lock` for `root`.
+    """Add `cpu`, `cpu-bounds`, `gpu-TARGET`, `compile-TARGET`, `fleet`, `matrix`, `repro` and `lock`.
 
     The `cpu` stack's environment also gets the packages of `dependency_group`, from pyproject.toml.
     Each variant adds sessions such as `gpu-h100-VARIANT`, for `cpu` and the fleet's cards. If the noxfile
@@ -126,6 +126,9 @@ def add_sessions(
         "kernlane-lock" if is_taken else "lock", "Pin the images' packages: `-- [STACK ...]`.", local, "lock"
     )
     project = environments.project
+    if BOUNDS not in project.settings.variants:  # Or that variant has the name.
+        description = "Run the tests in the interpreter, and check each memory access."
+        _add(f"cpu-{BOUNDS}", description, cpu, "run", "cpu", "--sanitize", BOUNDS)
     for target in project.table.targets.values():
         _add_for_card(environments, target, None)
     for name, variant in project.settings.variants.items():

@@ -203,7 +203,8 @@ def _fleet() -> _Parser:
         metavar="TARGET",
         nargs="*",
         default=[],
-        help="all (the default), hosted, cpu, compile, gpu, CARD[-VARIANT], compile-CARD or bench-CARD",
+        help="all (the default), hosted, cpu, bounds, compile, gpu, CARD[-VARIANT], compile-CARD or "
+        "bench-CARD",
     )
     _add_variants(parser)
     add("--stage", metavar="NAME", help="the stage of every job whose variant has none")

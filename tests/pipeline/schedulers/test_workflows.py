@@ -271,9 +271,10 @@ def test_a_signal_to_nox_alone_ends_the_run_with_a_report(sandbox, number):
 
 def test_a_pull_request_needs_no_card_and_writes_no_history(nights):
     github, labels = nights.github, {"labels": [{"name": "gpus"}]}
-    before = histories(github)
-    run = github.trigger(PULL_REQUEST, "pull_request", only=["plan", "report"], pull_request=labels)
-    assert (run.jobs["plan"].outputs["gpu"], list(run.matrix["columns"])) == ("[]", ["cpu"])
+    before, jobs = histories(github), ["plan", "cpu-bounds-1", "report"]
+    run = github.trigger(PULL_REQUEST, "pull_request", only=jobs, pull_request=labels)
+    assert (run.jobs["plan"].outputs["gpu"], set(run.matrix["columns"])) == ("[]", {"cpu", "cpu-bounds"})
+    assert run.matrix["columns"]["cpu-bounds"]["counts"] == {"passed": 3}
     assert histories(github) == before
 
 
@@ -346,6 +347,9 @@ VARIANTS = """
         (VARIANTS, "cpu b200", "old checked", "cpu b200-old b200-checked"),
         (VARIANTS, "cpu h100", "default fast", "cpu cpu-fast h100 h100-fast"),
         ("", "all", "", "cpu"),
+        (VARIANTS, "cpu bounds", "fast", "cpu-fast cpu-bounds"),
+        (f"needs_gpu = true\n{FLEET}", "bounds gpu", "", "h100 h100"),
+        (f"variants.bounds.sanitize = 'bounds'\n{FLEET}", "bounds gpu", "bounds", "cpu-bounds h100 h100"),
         ("compile = ['cases.py']", "hosted", "", "cpu"),
         (f"needs_gpu = true\n{FLEET}", "all", "", "h100 h100"),
     ],

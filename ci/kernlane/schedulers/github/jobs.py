@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from kernlane.config.columns import column_name
+from kernlane.config.columns import BOUNDS, column_name
 from kernlane.config.settings import Project
 from kernlane.config.variants import DEFAULT
 from kernlane.schedulers.fleet import Posting, find_column, named_columns, pools_of, postings
@@ -13,7 +13,8 @@ from kernlane.util.noxfiles import defines_session
 from kernlane.util.typed_data import plain
 
 EVERYTHING = ("all",)
-_GROUPS = ("all", "hosted", "compile", "gpu")
+_GROUPS = ("all", "hosted", "compile", "gpu", BOUNDS)
+_CPU_BOUNDS = column_name("cpu", sanitize=BOUNDS)
 _MAX_JOBS = 256
 
 
@@ -77,6 +78,9 @@ class _Planner:
             yield from (job for member in self._members(word) for job in self.jobs_for(member))
         elif word in columns:
             yield from (job for posting in self._postings(word) for job in self._shards(posting))
+        elif word == _CPU_BOUNDS:
+            for job in self._shards(postings(self.project, ["cpu"], [DEFAULT])[0]):
+                yield replace(job, name=f"{word}-{job.shard}", session=word, column=word)
         elif verb == "compile" and find_column(self.project, name)[0].can_compile:
             yield self._compile(name)
         elif verb == "bench" and self.project.table.find(name).has_card:
@@ -93,7 +97,8 @@ class _Planner:
         gpu = [card.name for card in cards]
         compiled = [f"compile-{card.name}" for card in cards if card.can_compile and settings.compile]
         hosted = compiled if settings.needs_gpu else ["cpu", *compiled]
-        return {"all": hosted + gpu, "hosted": hosted, "compile": compiled, "gpu": gpu}[group]
+        bounds = [] if settings.needs_gpu else [_CPU_BOUNDS]
+        return {"all": hosted + gpu, "hosted": hosted, "compile": compiled, "gpu": gpu, BOUNDS: bounds}[group]
 
     def _postings(self, name: str) -> list[Posting]:
         target, _ = find_column(self.project, name)

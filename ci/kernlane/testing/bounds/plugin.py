@@ -5,7 +5,7 @@ from collections.abc import Generator
 import pytest
 
 from kernlane.testing.bounds import check_bounds
-from kernlane.testing.bounds.findings import racy_arguments, take_findings
+from kernlane.testing.bounds.findings import BoundsError, racy_arguments, take_findings
 from kernlane.testing.outcome import MESSAGE
 
 ALLOW_RACES = "allow_races(*names): under --sanitize bounds, let programs race on these kernel arguments"
@@ -24,11 +24,15 @@ class BoundsCheck:
             racy_arguments.clear()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if findings := take_findings():
-            report.longrepr = "\n\n".join([*findings, report.longreprtext if report.failed else ""]).strip()
+            message = "\n\n".join([*findings, report.longreprtext if report.failed else ""]).strip()
+            if not (report.failed and call.excinfo and call.excinfo.errisinstance(BoundsError)):
+                report.longrepr = message
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
-            setattr(report, MESSAGE, report.longrepr)
+            setattr(report, MESSAGE, message)
         return report
