@@ -33,5 +33,12 @@ def slot_table(
     ]
 
 
+def parent_of(parents: Tensor | None, request: int, draft: int) -> int:
+    """The earlier draft that this one follows. The root's ancestors are -1, -2 and so on."""
+    if parents is None or not 0 < draft < parents.shape[1]:
+        return draft - 1
+    return int(parents[request, draft].clamp(0, draft - 1))
+
+
 def accepted_counts(num_accepted_tokens: Tensor | None, requests: int, most: int) -> list[int]:
     return [1] * requests if num_accepted_tokens is None else num_accepted_tokens.clamp(1, most).tolist()

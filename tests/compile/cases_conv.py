@@ -36,6 +36,26 @@ def test_speculative_update(dtype):
     )
 
 
+def test_update_of_a_tree(dtype):
+    links = indices(3 * TOKENS).view(3, REQUESTS, -1)
+    causal_conv1d_update(
+        torch.empty(REQUESTS, TOKENS // REQUESTS, CHANNELS, dtype=dtype).mT,
+        *layer(dtype),
+        activation="silu",
+        conv_state_indices=indices(REQUESTS),
+        draft_windows=torch.empty(SLOTS, TOKENS // REQUESTS, CHANNELS, WIDTH - 1, dtype=dtype),
+        draft_rows=indices(REQUESTS),
+        **dict(zip(("draft_children", "draft_siblings", "draft_parents"), links, strict=True)),
+    )
+
+
+def test_the_widest_filter_with_the_newest_input_last(dtype):
+    x, weight = torch.empty(REQUESTS, CHANNELS, dtype=dtype), torch.empty(CHANNELS, 7, dtype=dtype)
+    pool = torch.empty(REQUESTS, CHANNELS, 7, dtype=dtype)
+    causal_conv1d_update(x, pool, weight, out=x, newest_last=True)
+    causal_conv1d_fn(x.T, weight, None, pool, indices(REQUESTS + 1), newest_last=True)
+
+
 @pytest.mark.parametrize("innermost", ["channels", "tokens"])
 def test_prefill(dtype, innermost):
     x = torch.empty(TOKENS, CHANNELS, dtype=dtype).T

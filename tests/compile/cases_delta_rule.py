@@ -36,3 +36,20 @@ def test_kda_decode(size, dtype, requests, lower_bound, speculative):
 def test_gdn_decode(size, dtype, requests, v_first, speculative):
     inputs = layer(size, dtype, requests=requests, channel_gate=False) | slots(requests, speculative)
     fused_recurrent_gated_delta_rule(**inputs, state_v_first=v_first)
+
+
+@pytest.mark.parametrize("channel_gate", [True, False], ids=["kda", "gdn"])
+def test_a_tree_of_drafts_with_raw_gates(size, dtype, requests, channel_gate):
+    inputs = layer(size, dtype, requests=requests, channel_gate=channel_gate) | {
+        "ssm_state_indices": indices(requests),
+        "draft_states": torch.empty(1, DRAFTS, HEADS, size, size),
+        "draft_rows": indices(requests),
+        "draft_parents": indices(requests, DRAFTS),
+        "beta_scale": 2.0,
+    }
+    rates = torch.empty(HEADS)
+    if channel_gate:
+        fused_recurrent_kda(**inputs, a_log=rates, compute_gate=True, sigmoid_beta=True)
+    else:
+        raw = {"use_gate_in_kernel": True, "use_beta_sigmoid_in_kernel": True}
+        fused_recurrent_gated_delta_rule(**inputs, **raw, A_log=rates, dt_bias=rates, state_v_first=True)

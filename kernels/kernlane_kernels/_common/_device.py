@@ -105,3 +105,16 @@ def find_slot(table, request, column):
         slot = tl.load(entry_ptr, mask=column < table.columns, other=-1).to(tl.int64)
         real = (slot >= 0) & (slot < table.pool_slots) & (slot != table.null_slot)
     return slot, real
+
+
+@triton.jit
+def link_ptr(links, request, draft):
+    return links.ptr + request * links.request_stride + draft * links.draft_stride
+
+
+@triton.jit
+def parent_of(parents, request, draft):
+    """A draft's parent, clamped to an earlier draft. The root's ancestors are -1, -2 and so on."""
+    listed = (draft > 0) & (draft < parents.drafts)
+    parent = tl.load(link_ptr(parents, request, draft), mask=listed, other=0).to(tl.int64)
+    return tl.where(listed, tl.minimum(tl.maximum(parent, 0), draft - 1), draft - 1)

@@ -23,13 +23,14 @@ def conv_prefill_kernel(
     tokens,
     dim,
     WIDTH: tl.constexpr,
+    KEPT: tl.constexpr,
     SILU: tl.constexpr,
     BLOCK_T: tl.constexpr,
     BLOCK_C: tl.constexpr,
     RUN: tl.constexpr,
 ):
     CHUNK: tl.constexpr = BLOCK_T * RUN
-    tl.static_assert(CHUNK >= WIDTH - 1, "only a sequence's first chunk may need its state")
+    tl.static_assert(CHUNK >= KEPT, "only a sequence's first chunk may need its state")
     program = tl.program_id(0)
     channel_blocks = (dim + BLOCK_C - 1) // BLOCK_C
     channels = (program % channel_blocks).to(tl.int64) * BLOCK_C + tl.arange(0, BLOCK_C)[None, :]
@@ -70,26 +71,24 @@ def conv_prefill_kernel(
             times = time + tl.arange(0, BLOCK_T)[:, None].to(tl.int64)
             window = ()
             for tap in tl.static_range(WIDTH):
-                window += (_load_inputs(sources, times + (tap + 1 - WIDTH), WIDTH),)
+                window += (_load_inputs(sources, times + (tap + 1 - WIDTH), KEPT),)
             output = tl.where((times >= 0) & (times < length), apply_filter(window, taps, shift, SILU), 0.0)
             tl.store(y_ptr + times * y.column_stride, narrow(output, y_dtype), in_dim & (times < chunk_end))
 
         # An empty sequence that resumes leaves its slot alone.
         if (chunk == 0) & real & ((length > 0) | (resumes == 0)):
             columns = tl.arange(0, STATE_ROWS)[:, None].to(tl.int64)
-            newest = narrow(
-                _load_inputs(sources, length + (1 - WIDTH) + columns, WIDTH), pool.ptr.dtype.element_ty
-            )
+            newest = narrow(_load_inputs(sources, length - KEPT + columns, KEPT), pool.ptr.dtype.element_ty)
             tl.debug_barrier()  # other threads may still be reading the old state
-            tl.store(state_ptr + columns * pool.column_stride, newest, mask=in_dim & (columns < WIDTH - 1))
+            tl.store(state_ptr + columns * pool.column_stride, newest, mask=in_dim & (columns < KEPT))
 
 
 @triton.jit
-def _load_inputs(sources, times, WIDTH: tl.constexpr):
+def _load_inputs(sources, times, KEPT: tl.constexpr):
     """A sequence's inputs in fp32. Those before time 0 come from its state, or are zero."""
     x_ptr, token_stride, state_ptr, column_stride, length, resumes, in_dim = sources
     new = tl.load(x_ptr + times * token_stride, mask=in_dim & (times >= 0) & (times < length), other=0.0)
-    columns = times + (WIDTH - 1)
+    columns = times + KEPT
     remembered = in_dim & resumes & (times < 0) & (columns >= 0)
     old = tl.load(state_ptr + columns * column_stride, mask=remembered, other=0.0)
     return tl.where(times < 0, old.to(tl.float32), new.to(tl.float32))

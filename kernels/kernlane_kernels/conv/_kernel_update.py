@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .._common._device import find_slot, last_accepted, narrow, owned_rows, packed_rows
+from .._common._device import find_slot, last_accepted, narrow, owned_rows, packed_rows, parent_of
 from .._common.conv._device import apply_filter, load_filter
 
 
@@ -18,10 +18,14 @@ def conv_update_kernel(
     table,
     accepted,
     offsets,
+    windows,
+    window_rows,
+    parents,
     requests,
     tokens,
     dim,
     WIDTH: tl.constexpr,
+    KEPT: tl.constexpr,
     SILU: tl.constexpr,
     BLOCK_R: tl.constexpr,
     BLOCK_C: tl.constexpr,
@@ -51,7 +55,7 @@ def conv_update_kernel(
     column_stride = tl.cast(pool.column_stride, tl.int64)
     state_ptr = pool.ptr + slot * pool.slot_stride + channels * pool.channel_stride
     history = ()
-    for column in tl.static_range(WIDTH - 1):
+    for column in tl.static_range(KEPT):
         history += (tl.load(state_ptr + (oldest + column) * column_stride, mask=active).to(tl.float32),)
     tl.debug_barrier()  # the slot is about to be overwritten, perhaps by other threads than read it
 
@@ -61,11 +65,22 @@ def conv_update_kernel(
 
     x_ptr = x.ptr + request * x.request_stride + channels * x.channel_stride
     y_ptr = y.ptr + request * y.request_stride + channels * y.channel_stride
+    if windows is not None:
+        window_row, has_row = find_slot(window_rows, request, 0)
+        windows_ptr = windows.ptr + window_row * windows.row_stride + channels * windows.channel_stride
+    before_root = history
     for step in range(steps):
         row = first + tl.cast(step, tl.int64)
         live = active & (row >= start) & (row < end)
         newest = tl.load(x_ptr + row * x.token_stride, mask=live).to(tl.float32)
-        window = history + (newest,)
+        seen = history + (newest,)
+        window = seen[KEPT + 1 - WIDTH :]
+        if parents is not None:
+            window, ancestor = (newest,), row - start
+            for _ in tl.static_range(WIDTH - 1):
+                ancestor = parent_of(parents, request, ancestor)
+                drafted = tl.load(x_ptr + (start + ancestor) * x.token_stride, mask=live & (ancestor >= 0))
+                window = (_or_remembered(drafted.to(tl.float32), before_root, ancestor),) + window
         output = tl.where(live, apply_filter(window, taps, shift, SILU), 0.0)
         tl.store(y_ptr + row * y.token_stride, narrow(output, y.ptr.dtype.element_ty), inside & (row < last))
         if accepted is not None:
@@ -73,11 +88,25 @@ def conv_update_kernel(
             draft_column = WIDTH - 2 + row - start
             fits = live & (draft_column < pool.columns)
             tl.store(state_ptr + draft_column * column_stride, narrow(newest, pool_dtype), mask=fits)
-        history = _slide(window, live)
+        if windows is not None:
+            window_ptr = windows_ptr + (row - start) * windows.draft_stride
+            has_room = live & has_row & (row - start < windows.drafts)
+            for column in tl.static_range(WIDTH - 1):
+                kept = narrow(window[column + 1], windows.ptr.dtype.element_ty)
+                tl.store(window_ptr + tl.cast(column, tl.int64) * windows.column_stride, kept, mask=has_room)
+        history = _slide(seen, live)
 
     if accepted is None:
-        for column in tl.static_range(WIDTH - 1):
+        for column in tl.static_range(KEPT):
             tl.store(state_ptr + column * column_stride, narrow(history[column], pool_dtype), mask=active)
+
+
+@triton.jit
+def _or_remembered(drafted, history, place):
+    """The input at a place in the request. Negative places count back from the end of its history."""
+    for column in tl.static_range(len(history)):
+        drafted = tl.where(place == column - len(history), history[column], drafted)
+    return drafted
 
 
 @triton.jit

@@ -15,6 +15,7 @@ class Tile(NamedTuple):
 UPDATE = Tile(rows=4, channels=256, warps=4)
 PREFILL = Tile(rows=2, channels=128, warps=2, run=16)
 PREFILL_TOKENS_INNERMOST = Tile(rows=128, channels=16, warps=4)
+TREE_DRAFTS = 32  # whose parents one warp finds at once
 
 if INTERPRETING:  # its cost is per operation, whatever the tile's size
     PREFILL = Tile(rows=8, channels=128, warps=1, run=4)

@@ -3,7 +3,7 @@
 import torch
 
 from .._common.checks import FLAGS, FLOATS, check_tensor, count_sequences
-from .._common.conv.arguments import check_filter, check_indices, checked_pool, uses_silu
+from .._common.conv.arguments import check_filter, check_indices, checked_pool, kept_columns, uses_silu
 from .._common.data_checks import check_offsets, check_slots
 from .._common.hardware import ceil_div, launch_device
 from .._common.runtime.compiling import compilable
@@ -29,6 +29,7 @@ def causal_conv1d_fn(
     *,
     null_block_id: int | None = None,
     validate_data: bool = False,
+    newest_last: bool = False,
 ) -> torch.Tensor:
     """Filter N packed sequences and leave the last W - 1 inputs of each in its slot. Returns y, like x.
 
@@ -43,6 +44,7 @@ def causal_conv1d_fn(
         activation: None, or "silu", "swish" or True for SiLU.
         null_block_id: a slot number that marks padding, as negative ones do.
         validate_data: also check the contents of the index tensors, which waits for the GPU.
+        newest_last: a slot has W columns, and holds the last W inputs.
     """
     device = launch_device("x", x)
     check_tensor("x", x, device, FLOATS, ("dim", "tokens"))
@@ -50,6 +52,7 @@ def causal_conv1d_fn(
     check_filter(weight, bias, dim, device)
     silu = uses_silu(activation)
     pool = checked_pool("conv_states", conv_states, weight)
+    kept = kept_columns("conv_states", pool, weight.shape[1], newest_last)
     requests = count_sequences("query_start_loc", query_start_loc, device)
     check_indices("cache_indices", cache_indices, "conv_states", conv_states, requests)
     if has_initial_state is not None:
@@ -79,6 +82,7 @@ def causal_conv1d_fn(
         tokens=tokens,
         dim=dim,
         WIDTH=weight.shape[1],
+        KEPT=kept,
         SILU=silu,
         BLOCK_T=tile.rows,
         BLOCK_C=tile.channels,

@@ -4,14 +4,17 @@ from typing import NamedTuple, Self
 
 import torch
 
-from .._common.checks import FLOATS, INDICES, check_tensor, checked_integer, count_sequences
-from .._common.conv.arguments import check_filter, check_indices, checked_pool, uses_silu
+from .._common.checks import FLOATS, INDICES, check_tensor, check_writable, checked_integer, count_sequences
+from .._common.conv.arguments import check_filter, check_indices, checked_pool, kept_columns, uses_silu
 from .._common.data_checks import check_longest, check_offsets, check_range, check_slots
+from .._common.drafts import Batch
 from .._common.hardware import ceil_div, launch_device
-from .._common.runtime.compiling import compilable
+from .._common.runtime.compiling import Arguments, compilable
 from .._common.runtime.replay import allocate, launch, replayable
 from .._common.views import Matrix, SlotTable, Vector
 from . import _settings
+from ._drafts import checked_tree, checked_windows
+from ._kernel_tree import find_parents_kernel
 from ._kernel_update import conv_update_kernel
 
 __all__ = ["causal_conv1d_update"]
@@ -33,7 +36,12 @@ class Steps(NamedTuple):
         return cls(tensor, row, channel, token[0] if token else 0)
 
 
-@compilable(lambda call: torch.empty_like(call["x"]), writes=("conv_state",))
+def _result(call: Arguments) -> torch.Tensor:
+    out: torch.Tensor | None = call["out"]
+    return torch.empty_like(call["x"]) if out is None else out
+
+
+@compilable(_result, writes=("conv_state", "out", "draft_windows", "draft_parents"))
 @replayable
 def causal_conv1d_update(
     x: torch.Tensor,
@@ -48,6 +56,13 @@ def causal_conv1d_update(
     *,
     null_block_id: int | None = None,
     validate_data: bool = False,
+    out: torch.Tensor | None = None,
+    newest_last: bool = False,
+    draft_windows: torch.Tensor | None = None,
+    draft_rows: torch.Tensor | None = None,
+    draft_children: torch.Tensor | None = None,
+    draft_siblings: torch.Tensor | None = None,
+    draft_parents: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Filter the new tokens of N requests and move their states on. Returns y, shaped like x.
 
@@ -64,6 +79,13 @@ def causal_conv1d_update(
         max_query_len: the longest packed request, if known. Only checked against the columns.
         null_block_id: a slot number that marks padding, as negative ones do.
         validate_data: also check the contents of the index tensors, which waits for the GPU.
+        out: where to write y, which may be x itself. Not for a tree, whose drafts read x again.
+        newest_last: a slot has W columns, and holds the last W inputs. Not with `num_accepted_tokens`.
+        draft_windows: [rows, drafts, dim, W - 1], to take the state that would follow each token.
+        draft_rows: [N] rows of `draft_windows`; a negative one stores nothing. By default, n has row n.
+        draft_children, draft_siblings: [N, drafts], for a tree: each token's first child and next
+            sibling, or -1. A token is then filtered with its ancestors, not with the tokens before it.
+        draft_parents: [N, drafts], where the call writes each token's parent, and 0 for the root.
     """
     device = launch_device("x", x)
     packed = query_start_loc is not None
@@ -81,7 +103,10 @@ def causal_conv1d_update(
     max_query_len = checked_integer("max_query_len", max_query_len)
     width = weight.shape[1]
     most_drafts = pool.columns - width + 2
+    kept = kept_columns("conv_state", pool, width, newest_last)
     if num_accepted_tokens is not None:
+        if newest_last:
+            raise ValueError("num_accepted_tokens is given; expected None, as newest_last keeps no drafts")
         check_tensor("num_accepted_tokens", num_accepted_tokens, device, INDICES, (requests,))
         longest = max_query_len if packed else tokens
         if longest > most_drafts:
@@ -102,9 +127,21 @@ def causal_conv1d_update(
             if num_accepted_tokens is not None:
                 check_longest("query_start_loc", query_start_loc, most_drafts, "conv_state")
 
+    batch = Batch(device, requests, tokens, query_start_loc, "query_start_loc")
+    windows, window_rows = checked_windows(draft_windows, draft_rows, weight, batch, validate_data)
+    tree = checked_tree(draft_children, draft_siblings, draft_parents, batch, validate_data)
+    if out is not None:
+        check_tensor("out", out, device, FLOATS, tuple(x.shape))
+        check_writable("out", out)
+        if tree:
+            raise ValueError("out is given; expected None, as it could overwrite the ancestors in a tree")
+
+    y = allocate(x) if out is None else out
     if not requests or not x.numel():
-        return allocate(x, zeroed=True)
-    y = allocate(x)
+        return y.zero_()  # a call with no launch is never replayed
+    table = SlotTable.of(conv_state_indices, conv_state, null_block_id)
+    if tree:
+        launch(find_parents_kernel, requests, *tree, table, _settings.TREE_DRAFTS, num_warps=1)
     tile = _settings.UPDATE
     launch(
         conv_update_kernel,
@@ -114,13 +151,17 @@ def causal_conv1d_update(
         pool=pool,
         weight=Matrix.of(weight),
         bias=Vector.of(bias),
-        table=SlotTable.of(conv_state_indices, conv_state, null_block_id),
+        table=table,
         accepted=Vector.of(num_accepted_tokens),
         offsets=Vector.of(query_start_loc),
+        windows=windows,
+        window_rows=window_rows,
+        parents=tree.parents if tree else None,
         requests=requests,
         tokens=tokens,
         dim=dim,
         WIDTH=width,
+        KEPT=kept,
         SILU=silu,
         BLOCK_R=tile.rows,
         BLOCK_C=tile.channels,

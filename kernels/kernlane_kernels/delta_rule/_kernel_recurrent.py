@@ -6,7 +6,7 @@ Value rows never mix, so programs share nothing, and each may overwrite the tile
 import triton
 import triton.language as tl
 
-from .._common._device import INTERPRETING, exp, find_slot, last_accepted, narrow, sigmoid
+from .._common._device import INTERPRETING, exp, find_slot, last_accepted, narrow, parent_of, sigmoid
 from .._common.delta_rule._device import (
     head_ptr,
     inverse_norm,
@@ -32,9 +32,13 @@ def recurrent_kernel(
     initial,
     final,
     table,
+    draft_states,
+    draft_rows,
+    parents,
     accepted,
     offsets,
     scale,
+    beta_scale,
     requests,
     tokens,
     SIZES: tl.constexpr,
@@ -64,7 +68,14 @@ def recurrent_kernel(
     place = (batch, head, head // SIZES.GROUP, keys, in_keys, values, in_values)
     upcoming = _load_token(q, k, v, g, beta, place, start, start < end, RULE.CHANNEL_GATE)
     if a_log is not None:
-        rate, bias = load_gate(a_log, gate_bias, head, keys, in_keys)
+        if RULE.CHANNEL_GATE:
+            rate, bias = load_gate(a_log, gate_bias, head, keys, in_keys)
+        else:
+            rate, bias = load_gate(a_log, gate_bias, head, 0, real)
+    if RULE.KEEP == "drafts":
+        draft_row, has_row = find_slot(draft_rows, request, 0)
+        room = tl.where(has_row, draft_states.drafts, 0)
+        drafts_ptr = state_ptr(draft_states, draft_row, head, values, keys)
     out_ptr = head_ptr(out, batch, head) + values * out.channel_stride
 
     for step in range(length):
@@ -75,11 +86,18 @@ def recurrent_kernel(
         upcoming = _load_token(q, k, v, g, beta, place, row + 1, row + 1 < end, RULE.CHANNEL_GATE)
         if RULE.KEEP == "table":
             token_slot, token_slot_is_real = find_slot(table, request, tl.cast(step, tl.int64))
+        if parents is not None:
+            parent = parent_of(parents, request, tl.cast(step, tl.int64))
+            if (parent != step - 1) & (parent < room):
+                tl.debug_barrier()  # other threads may have stored it
+                state = tl.load(drafts_ptr + parent * draft_states.draft_stride, in_tile, 0.0).to(tl.float32)
 
         if a_log is not None:
             decay = log_decay(decay + bias, rate, lower_bound)
         if RULE.RAW_BETA:
             strength = sigmoid(strength)
+        if beta_scale is not None:
+            strength *= beta_scale
         if RULE.NORMALIZE:
             query *= inverse_norm(_sum_pairwise(query * query))
             key *= inverse_norm(_sum_pairwise(key * key))
@@ -96,6 +114,10 @@ def recurrent_kernel(
         elif RULE.KEEP == "history":
             stored = narrow(state, final.ptr.dtype.element_ty)
             tl.store(state_ptr(final, row, head, values, keys), stored, in_tile)
+        elif RULE.KEEP == "drafts":
+            stored = narrow(state, draft_states.ptr.dtype.element_ty)
+            draft_ptr = drafts_ptr + tl.cast(step, tl.int64) * draft_states.draft_stride
+            tl.store(draft_ptr, stored, in_tile & (step < room))
         if RULE.SPECULATIVE:
             state = stored.to(tl.float32)  # what one-token decoding would read back
 

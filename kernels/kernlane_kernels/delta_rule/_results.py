@@ -25,8 +25,15 @@ def output_and_state(call: Arguments) -> tuple[torch.Tensor, torch.Tensor | None
     return output(call), _states(call, _requests(call), call["state_v_first"])
 
 
+def gdn_decode(call: Arguments) -> tuple[torch.Tensor, torch.Tensor | None]:
+    return output_and_state(call) if call["draft_states"] is None else (output(call), call["draft_states"])
+
+
 def kda_decode(call: Arguments) -> tuple[torch.Tensor, torch.Tensor]:
     out, pool = output(call), call["initial_state"]
+    for name in ("draft_states", "final_state"):
+        if call[name] is not None:
+            return out, call[name]
     if call["inplace_final_state"]:
         return out, _states(call, _requests(call), True) if pool is None else pool
     rows = math.prod(call["q"].shape[:2])

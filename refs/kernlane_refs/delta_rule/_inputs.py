@@ -54,6 +54,7 @@ def prepare(
     normalize: bool,
     gate: Gate | None = None,
     raw_beta: bool = False,
+    beta_scale: float = 1.0,
 ) -> Tokens:
     """Takes [B,T,heads,...] tensors, and lays their batch end to end."""
     dtype = working_dtype(v)
@@ -67,7 +68,7 @@ def prepare(
         k=k,
         v=v,
         g=gate(g) if gate else g,
-        beta=beta.sigmoid() if raw_beta else beta,
+        beta=beta_scale * beta.sigmoid() if raw_beta else beta,
     )
 
 

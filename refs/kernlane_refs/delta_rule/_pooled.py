@@ -7,7 +7,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from kernlane_refs._batch import accepted_counts, slot_table
+from kernlane_refs._batch import accepted_counts, parent_of, slot_table
 from kernlane_refs.delta_rule._inputs import Tokens
 from kernlane_refs.delta_rule._maths import chunk_step, step
 
@@ -71,6 +71,36 @@ def decode(
                 pool[start_slot] = state
             elif column < columns and slots[column] is not None:
                 pool[slots[column]] = state
+    return o
+
+
+def verify(
+    tokens: Tokens,
+    spans: list[slice],
+    pool: Tensor,
+    indices: Tensor | None,
+    null_block_id: int | None,
+    draft_states: Tensor,
+    draft_rows: Tensor | None,
+    parents: Tensor | None,
+) -> Tensor:
+    """Token by token, into `draft_states` [rows,drafts,HV,K,V]. The pool is only read."""
+    slots = slot_table(indices, len(spans), pool, null_block_id)
+    rows = slot_table(draft_rows, len(spans), draft_states, None)
+
+    o = torch.zeros_like(tokens.v)
+    for request, (span, (slot,), (row,)) in enumerate(zip(spans, slots, rows, strict=True)):
+        if slot is None:
+            continue
+        state = pool[slot]
+        stored = draft_states.new_empty(0) if row is None else draft_states[row]
+        for draft, t in enumerate(range(span.start, span.stop)):
+            if 0 <= (parent := parent_of(parents, request, draft)) < len(stored):
+                state = stored[parent]
+            o[:, t : t + 1], state = step(tokens[t : t + 1], state.to(o.dtype))
+            state = state.to(draft_states.dtype)
+            if draft < len(stored):
+                stored[draft] = state
     return o
 
 

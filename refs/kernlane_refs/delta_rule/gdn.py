@@ -7,7 +7,7 @@ that is updated in place and returned; without, it is left alone.
 from torch import Tensor
 
 from kernlane_refs.delta_rule._inputs import Gate, like_values, prepare, sequence_spans
-from kernlane_refs.delta_rule._pooled import Checkpoints, decode, open_pool, prefill
+from kernlane_refs.delta_rule._pooled import Checkpoints, decode, open_pool, prefill, verify
 
 
 def fused_recurrent_gated_delta_rule(
@@ -27,15 +27,42 @@ def fused_recurrent_gated_delta_rule(
     num_accepted_tokens: Tensor | None = None,
     null_block_id: int | None = None,
     validate_data: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    use_beta_sigmoid_in_kernel: bool = False,
+    out: Tensor | None = None,
+    beta_scale: float = 1.0,
+    draft_states: Tensor | None = None,
+    draft_rows: Tensor | None = None,
+    draft_parents: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """The recurrence. Returns the output and the final state."""
-    tokens = prepare(q, k, v, g, beta, scale=scale, normalize=use_qk_l2norm_in_kernel)
+    """The recurrence. Returns the output and the final state, or `draft_states` if it is given."""
+    gate = Gate(A_log, dt_bias, None) if use_gate_in_kernel else None
+    normalize, raw_beta = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel
+    tokens = prepare(
+        q,
+        k,
+        v,
+        g,
+        beta,
+        scale=scale,
+        normalize=normalize,
+        gate=gate,
+        raw_beta=raw_beta,
+        beta_scale=beta_scale,
+    )
     spans, pooled = sequence_spans(v, cu_seqlens), ssm_state_indices is not None
     states, pool = open_pool(
         tokens, len(spans), initial_state, ssm_state_indices, v_first=state_v_first, copy=not pooled
     )
-    o = decode(tokens, spans, pool, ssm_state_indices, num_accepted_tokens, null_block_id)
-    return like_values(o, v), states if pooled or output_final_state else None
+    if draft_states is None:
+        o = decode(tokens, spans, pool, ssm_state_indices, num_accepted_tokens, null_block_id)
+        result = states if pooled or output_final_state else None
+    else:
+        result, drafts = draft_states, draft_states.mT if state_v_first else draft_states
+        o = verify(tokens, spans, pool, ssm_state_indices, null_block_id, drafts, draft_rows, draft_parents)
+    return like_values(o, v) if out is None else out.copy_(like_values(o, v)), result
 
 
 def chunk_gated_delta_rule(

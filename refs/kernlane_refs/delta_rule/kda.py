@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from kernlane_refs.delta_rule._inputs import Gate, like_values, prepare, sequence_spans
-from kernlane_refs.delta_rule._pooled import Checkpoints, decode, open_pool, prefill
+from kernlane_refs.delta_rule._pooled import Checkpoints, decode, open_pool, prefill, verify
 
 _SAFE_LOWER_BOUND = -5.0
 
@@ -36,23 +36,48 @@ def fused_recurrent_kda(
     *,
     null_block_id: int | None = None,
     validate_data: bool = False,
+    beta_scale: float = 1.0,
+    final_state: Tensor | None = None,
+    draft_states: Tensor | None = None,
+    draft_rows: Tensor | None = None,
+    draft_parents: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The recurrence, from a pool [slots,HV,V,K].
 
     Returns the output and the updated pool, or without `inplace_final_state` the output and the state after
-    every token, [B·T,HV,V,K].
+    every token, [B·T,HV,V,K]. Given `final_state` or `draft_states`, it fills and returns that instead.
     """
     gate = Gate(a_log, g_bias, lower_bound) if compute_gate else None
     tokens = prepare(
-        q, k, v, g, beta, scale=scale, normalize=use_qk_l2norm_in_kernel, gate=gate, raw_beta=sigmoid_beta
+        q,
+        k,
+        v,
+        g,
+        beta,
+        scale=scale,
+        normalize=use_qk_l2norm_in_kernel,
+        gate=gate,
+        raw_beta=sigmoid_beta,
+        beta_scale=beta_scale,
     )
     spans = sequence_spans(v, cu_seqlens)
-    states, pool = open_pool(tokens, len(spans), initial_state, ssm_state_indices, v_first=True, copy=False)
+    functional = final_state is not None
+    states, pool = open_pool(
+        tokens, len(spans), initial_state, ssm_state_indices, v_first=True, copy=functional
+    )
     every_state = None
     if not inplace_final_state:
         states = states.new_zeros(v.shape[0] * v.shape[1], *states.shape[1:])
         every_state = states.mT
-    o = decode(tokens, spans, pool, ssm_state_indices, num_accepted_tokens, null_block_id, every_state)
+    if draft_states is None:
+        o = decode(tokens, spans, pool, ssm_state_indices, num_accepted_tokens, null_block_id, every_state)
+    else:
+        states = draft_states
+        o = verify(
+            tokens, spans, pool, ssm_state_indices, null_block_id, states.mT, draft_rows, draft_parents
+        )
+    if final_state is not None:
+        states = final_state.copy_(states)
     return like_values(o, v) if out is None else out.copy_(like_values(o, v)), states
 
 

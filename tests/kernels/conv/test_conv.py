@@ -10,12 +10,12 @@ from kernlane import assert_matches
 
 
 @each(CONV)
-@pytest.mark.parametrize("width", [2, 3, 4, 5, 6])
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 6, 7])
 def test_every_width_on_sequences_around_it(operator, width):
     assert_right(make_call(operator, [1, width - 2, width - 1, width, 9], width=width, spare_columns=2))
 
 
-@pytest.mark.parametrize("width", [2, 3, 5, 6])
+@pytest.mark.parametrize("width", [2, 3, 5, 7])
 def test_every_width_when_speculating(width):
     assert_right(make_speculative_call(CONV_UPDATE, [4, 1, 2], [3, 4, 1], columns=4, width=width))
 
@@ -85,6 +85,46 @@ def test_max_query_len_is_only_a_hint(max_query_len):
     assert_right(make_call(CONV_UPDATE, [9, 1]).but(max_query_len=max_query_len))
 
 
+@each(CONV)
+@pytest.mark.parametrize("width", [2, 4, 7])
+def test_a_state_of_the_filters_width_with_the_newest_input_last(operator, width):
+    call = make_call(
+        operator, [1, 0, width - 1, width, 2], slots=[1, 2, 3, 4, -1], width=width, spare_columns=1
+    )
+    result = call.but(newest_last=True).run()
+    assert_right(call.but(newest_last=True), result)
+    usual = call.but(pool=call["pool"][..., 1:]).run()
+    assert_same_bits(result._replace(state=result.state[..., 1:]), usual)
+
+
+@each(CONV)
+def test_newest_last_needs_a_column_for_each_tap(operator):
+    with pytest.raises(ValueError, match="3 columns; expected 4"):
+        make_call(operator).but(newest_last=True).launch()
+
+
+def test_newest_last_keeps_no_drafts():
+    with pytest.raises(ValueError, match="num_accepted_tokens"):
+        make_speculative_call(CONV_UPDATE, [2], [1], columns=2).but(newest_last=True).launch()
+
+
+@pytest.mark.parametrize("form", ["packed", "dense", "speculative"])
+def test_a_step_may_overwrite_its_input(form):
+    call = make_speculative_call(CONV_UPDATE, [3] * 5, [1, 2, 3, 1, 2], columns=3, slots=[1, -1, 2, 3, 4])
+    call = call if form == "speculative" else call.but(accepted=None)
+    call = call.dense() if form == "dense" else call
+    expected, x = call.run(), call.arguments()["x"]
+    result = call.launch(x=x, out=x)
+    assert_same_bits(result, expected)
+    assert torch.equal(call["x"], expected.output)
+
+
+def test_an_output_buffer_must_have_the_shape_of_x():
+    call = make_call(CONV_UPDATE)
+    with pytest.raises(ValueError, match="out has shape"):
+        call.launch(out=call["x"][1:])
+
+
 def values(*numbers):
     return torch.tensor(numbers, dtype=torch.float32, device=DEVICE)
 
@@ -124,6 +164,36 @@ def test_fewer_tokens_than_the_history(package, operator, resume, output, state)
     result = call.run(package)
     assert result.output.item() == output
     assert result.state.flatten().tolist() == [*state, 9]
+
+
+@in_both_packages
+@pytest.mark.parametrize(
+    ("operator", "resume", "output", "state"),
+    [
+        (CONV_UPDATE, True, 5432, [2, 3, 4, 5]),
+        (CONV_PREFILL, True, 5432, [2, 3, 4, 5]),
+        (CONV_PREFILL, False, 5000, [0, 0, 0, 5]),
+    ],
+    ids=str,
+)
+def test_the_digits_of_a_state_with_the_newest_input_last(package, operator, resume, output, state):
+    call = spell_out(operator, [1, 2, 3, 4], [5]).but(has_initial_state=indices([resume], torch.bool))
+    result = call.but(newest_last=True).run(package)
+    assert result.output.item() == output
+    assert result.state.flatten().tolist() == state
+
+
+@in_both_packages
+def test_the_digits_of_a_tree(package):
+    """4 has the children 5 and 6, and 5 has the child 7."""
+    windows, parents = values(*[0] * 12).view(1, 4, 1, 3), indices([[9] * 4])
+    tree = {"draft_children": indices([[1, 3, -1, -1]]), "draft_siblings": indices([[-1, 2, -1, -1]])}
+    call = spell_out(CONV_UPDATE, [1, 2, 3], [4, 5, 6, 7])
+    result = call.but(**tree, draft_parents=parents, draft_windows=windows).run(package)
+    assert result.output.flatten().tolist() == [4321, 5432, 6432, 7543]
+    assert windows.view(4, 3).tolist() == [[2, 3, 4], [3, 4, 5], [3, 4, 6], [4, 5, 7]]
+    assert parents.tolist() == [[0, 0, 0, 1]]
+    assert result.state.flatten().tolist() == [5, 6, 7]
 
 
 @each(CONV)

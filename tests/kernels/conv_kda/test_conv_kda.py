@@ -27,7 +27,7 @@ def random_step(seed):
         [draw.randint(0, 4) for _ in lengths] if speculative else None,
         dense=dense,
         heads=(1, 1, draw.choice([16, 24, 128, 256]), draw.choice([16, 20, 128 if ON_GPU else 32])),
-        width=2 + seed % 5,
+        width=2 + seed % 6,
         dtype=[torch.bfloat16, torch.float16, torch.float32][seed % 3],
         pool_dtype=draw.choice([torch.float32, torch.bfloat16, torch.float16]),
     )
@@ -154,7 +154,7 @@ def test_sizes_and_options_that_do_not_fit():
         assert_refused(make_step([1], heads=heads), "initial_state")
     for heads in [(2, 3, 16, 16), (0, 1, 16, 16)]:
         assert_refused(make_step([1], heads=heads), "x")
-    assert_refused(make_step([1], width=7), "weight")
+    assert_refused(make_step([1], width=8), "weight")
     assert_refused(step, "x", cu_seqlens=indices([0, 3, 6]))
     assert_refused(step, "conv_state", conv_state=step["conv_state"][..., 1:])
     assert_refused(step, "ssm_state_indices", ssm_state_indices=step["ssm_state_indices"][:, 1:])

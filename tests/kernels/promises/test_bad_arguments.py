@@ -106,7 +106,7 @@ def test_conv_options(operator):
     call = make_call(operator)
     assert "relu" in assert_refused(call.but(activation="relu"), "activation")
     assert_refused(call.but(weight=call["weight"][1:]), "weight|x")
-    for width in (1, 7):
+    for width in (1, 8):
         assert_refused(make_call(operator, width=width), "weight")
 
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from conv_kda_calls import POOLS, make_step
+from draft_calls import make_verification
 from kernel_calls import FEW_HEADS, ON_GPU, PER_TOKEN, make_call, make_speculative_call
 from kernel_checks import needs_gpu
 from kernel_operators import (
@@ -127,6 +128,23 @@ def test_a_speculative_call(operator):
     assert_as_eager(function, compiled(function), call.arguments())
 
 
+@each(DECODERS)
+def test_verifying_a_tree(operator):
+    function, arguments = function_of(operator), make_verification(operator, [[0, 0, 0]]).arguments()
+    written = (
+        ["conv_state", "draft_windows", "draft_parents"] if operator is CONV_UPDATE else ["draft_states"]
+    )
+    assert_op_is_sound(function, copied(arguments), written)
+    assert_as_eager(function, compiled(function), arguments)
+
+
+def test_a_convolution_step_that_overwrites_its_input():
+    def in_place(x, **arguments):
+        return kernlane_kernels.causal_conv1d_update(x, **arguments, out=x)
+
+    assert_as_eager(in_place, compiled(in_place), small_call(CONV_UPDATE).arguments())
+
+
 @pytest.mark.parametrize(
     ("operator", "changes", "written"),
     [
@@ -134,6 +152,8 @@ def test_a_speculative_call(operator):
         pytest.param(KDA_DECODE, {"pool": None, "slots": None}, [], id="no pool"),
         pytest.param(KDA_DECODE, {"out": ...}, ["initial_state", "out"], id="out"),
         pytest.param(KDA_DECODE, {"out": ..., "inplace_final_state": False}, ["out"], id="every state"),
+        pytest.param(KDA_DECODE, {"slots": None, "final_state": ...}, ["final_state"], id="final state"),
+        pytest.param(GDN_DECODE, {"out": ...}, ["initial_state", "out"], id="gdn out"),
         pytest.param(GDN_DECODE, {"slots": None, "output_final_state": False}, [], id="no final state"),
         pytest.param(GDN_PREFILL, {"pool": None, "slots": None, "state_v_first": False}, [], id="keys first"),
         pytest.param(GDN_PREFILL, {"out": ...}, ["initial_state", "out"], id="prefill out"),
@@ -144,8 +164,8 @@ def test_results_and_mutations_follow_the_options(operator, changes, written):
     call = small_call(operator, [1], pool_size=1, slots=[0], pool_dtype=torch.bfloat16)
     if "out" in changes:
         changes = changes | {"out": torch.zeros_like(call["v"], dtype=torch.float32)[None]}
-    if "chunk_states" in changes:
-        changes = changes | {"chunk_states": torch.zeros_like(call["pool"])}
+    for name in changes.keys() & {"chunk_states", "final_state"}:
+        changes = changes | {name: torch.zeros_like(call["pool"])}
     assert_op_is_sound(function_of(operator), call.but(**changes).arguments(), written)
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import torch
 
-from ..checks import FLOATS, INDICES, check_pool_rows, check_tensor, check_writable
+from ..checks import FLOATS, INDICES, check_flags, check_pool_rows, check_tensor, check_writable
 
-WIDTHS = range(2, 7)
+WIDTHS = range(2, 8)
 
 
 class ConvPool(NamedTuple):
@@ -34,6 +34,14 @@ def checked_pool(name: str, pool: torch.Tensor, weight: torch.Tensor) -> ConvPoo
         raise ValueError(f"{name} has {columns} columns; expected at least {width - 1} for width {width}")
     slot_stride, channel_stride, column_stride = pool.stride()
     return ConvPool(pool, slot_stride, channel_stride, column_stride, columns)
+
+
+def kept_columns(name: str, pool: ConvPool, width: int, newest_last: bool) -> int:
+    """How many inputs a slot keeps. FLA and transformers keep one more than the filter will need."""
+    check_flags(newest_last=newest_last)
+    if newest_last and pool.columns != width:
+        raise ValueError(f"{name} has {pool.columns} columns; expected {width}, the width, with newest_last")
+    return width if newest_last else width - 1
 
 
 def check_indices(

@@ -16,6 +16,7 @@ Keep = Literal[
     "copy",  # the last state, in a new tensor
     "table",  # the state after each token, in that token's column of the slot table
     "history",  # the state after each token, in a new tensor
+    "drafts",  # the state after each token, in the request's row of the caller's buffer
 ]
 
 
@@ -43,11 +44,12 @@ class StepRule(NamedTuple):
     NORMALIZE: bool
     RAW_BETA: bool
     KEEP: Keep
-    SPECULATIVE: bool  # a request has a slot for each token
+    SPECULATIVE: bool  # a later step may go on from any token's stored state
 
     @classmethod
     def of(cls, inputs: Inputs, route: StateRoute, keep: Keep, *, normalize: bool, raw_beta: bool) -> Self:
-        return cls(inputs.is_kda, bool(normalize), bool(raw_beta), keep, route.has_columns)
+        speculative = route.has_columns or keep == "drafts"
+        return cls(inputs.is_kda, bool(normalize), bool(raw_beta), keep, speculative)
 
 
 def decode_route(
