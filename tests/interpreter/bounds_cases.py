@@ -43,6 +43,8 @@ def test_a_finding_names_kernel_line_argument_program_and_index():
     message = finding(copy, (2,), torch.ones(6), torch.ones(8), 7)
     assert message.startswith("bounds: out of bounds in copy at ")
     assert f"{line_of('return tl.load(source + at')}: program (1, 0, 0) loads source[6]\n" in message
+    assert message.count("called from") == 1
+    assert f"{line_of('tl.store(target + lanes')}: tl.store(target" in message
     assert "source has shape (6,)" in message
     assert "1 of 3 unmasked lanes" in message
 

@@ -68,3 +68,11 @@ def test_a_finding_fails_its_test_whatever_becomes_of_the_error(tmp_path):
     for at, test in enumerate(["over", "caught", "expected", "skipped"], 4):
         assert outcome.cells[f"test_a.py::test_{test}"]["message"].startswith(headline.format(at))
     assert headline.format(8) in outcome.log("script.py")
+
+
+def test_without_the_interpreter_nothing_passes_for_checked(tmp_path):
+    sandbox = Sandbox(tmp_path).write({"test_a.py": "def test_a(): pass"})
+    sandbox.env = {"TRITON_INTERPRET": None}
+    process = sandbox.python("-m", "pytest", "-p", "kernlane.testing.plugin", "--kernlane-bounds")
+    assert "set TRITON_INTERPRET=1" in process.communicate()[0]
+    assert process.returncode == 1

@@ -15,7 +15,7 @@ def check_bounds() -> None:
     after_import("triton.runtime.interpreter", _install)
 
 
-def _install(_: ModuleType) -> None:
+def _install(interpreter: ModuleType) -> None:
     from kernlane.testing.bounds.hooks import install
 
-    install()
+    install(interpreter)

@@ -3,12 +3,12 @@
 import inspect
 import itertools
 import linecache
-import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from types import CodeType, FrameType
-from typing import cast
+from pathlib import Path
+from types import CodeType
 
 _ALLOWANCE = re.compile(r"#\s*kernlane:\s*allow[ -](race|overflow)")
 
@@ -45,15 +45,22 @@ class Site:
     allows: frozenset[str]  # What its comments permit.
 
     def __str__(self) -> str:
-        return f"{self.file.removeprefix(f'{os.getcwd()}/')}:{self.line}"  # noqa: PTH109
+        return f"{self.file.removeprefix(f'{Path.cwd()}/')}:{self.line}"
 
 
 def current_site() -> Site:
     """The innermost operation that is neither Triton's own nor ours."""
-    frame = cast(FrameType, inspect.currentframe())
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("triton.", "kernlane.testing.")):
-        frame = frame.f_back
-    return _site(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
+    return next(sites_up_to(None))
+
+
+def sites_up_to(kernel: CodeType | None) -> Iterator[Site]:
+    """The current site, and then each call that led there from the kernel."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if not frame.f_globals.get("__name__", "").startswith(("triton.", "kernlane.testing.")):
+            yield _site(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
+        if frame.f_code is kernel:
+            return
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -38,16 +39,17 @@ _MOVES = {
     "create_select": (1, 2),
 }
 
-_launch = Launch("", frozenset())  # The interpreter itself can run only one at a time.
+_launch = Launch(None)  # The interpreter itself can run only one at a time.
 _tags: dict[int, int] = {}  # By the `id` of each of its tensor arguments.
 
 
-def install() -> None:
+def install(interpreter: ModuleType) -> None:
     wrap_in_interpreter("GridExecutor.__call__", _run)
     wrap_in_interpreter("GridExecutor._init_args_hst", _name_arguments)
     wrap_in_interpreter("_implicit_cvt", _tag_argument)
     wrap_in_interpreter("TensorHandle.clone", _derive)
-    wrap_in_interpreter("BlockPointerHandle.materialize_pointers", _spell_out_block)
+    if hasattr(interpreter, "BlockPointerHandle"):  # Triton 3.9 has no block pointers.
+        wrap_in_interpreter("BlockPointerHandle.materialize_pointers", _spell_out_block)
     wrap_in_interpreter("TensorDescHandle.materialize_pointers", _spell_out_block)
     builder: dict[str, Callable[..., Any]] = {
         "set_grid_idx": _begin_program,
@@ -68,14 +70,14 @@ def install() -> None:
 def _run(run: Original, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     global _launch
-    _launch = launch = Launch(executor.fn.__name__, frozenset(racy_arguments))
+    _launch = launch = Launch(executor.fn, frozenset(racy_arguments))
     try:
         return run(executor, *args, **kwargs)
     except Exception:
         if launch.error is None:
             raise
     finally:
-        _launch = Launch("", frozenset())
+        _launch = Launch(None)
         _tags.clear()
     # The interpreter wraps an error once for each function that it passes through.
     raise launch.error.with_traceback(None)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kernlane.testing.bounds.findings import BoundsError, Site, current_site, found
+from kernlane.testing.bounds.findings import BoundsError, Site, current_site, found, sites_up_to
 from kernlane.testing.bounds.operands import Offsets, Operand
 from kernlane.testing.bounds.overflows import Handle, Overflows
 from kernlane.testing.bounds.races import Kind, Shadow
@@ -39,7 +39,7 @@ class _Access(NamedTuple):
 class Launch:
     """Made as a launch begins. It tags the arguments, and then hears of each program and of each access."""
 
-    def __init__(self, kernel: str, may_race: frozenset[str]) -> None:
+    def __init__(self, kernel: Any, may_race: frozenset[str] = frozenset()) -> None:
         self.overflows = Overflows()
         self.error: BoundsError | None = None
         self._kernel = kernel
@@ -56,7 +56,9 @@ class Launch:
     def tag(self, name: str, tensor: Any) -> int:
         """What to add to the tensor's pointer."""
         if len(self._operands) == _MOST_TAGS:
-            raise found(f"{self._kernel} uses more tensors than the {_MOST_TAGS} that can be told apart")
+            raise found(
+                f"{self._kernel.__name__} uses more tensors than the {_MOST_TAGS} that can be told apart"
+            )
         self._operands.append(Operand.of(name, tensor))
         return len(self._operands) << _TAG_SHIFT
 
@@ -140,10 +142,11 @@ class Launch:
         return self._operands[tag - 1], self._operands[tag - 1].address + (tag << _TAG_SHIFT)
 
     def _finding(self, fault: str, kind: Kind, address: int, detail: str) -> BoundsError:
-        site, (operand, base) = current_site(), self._origin(address)
+        (site, *calls), (operand, base) = sites_up_to(self._kernel.__code__), self._origin(address)
         element = operand.element_at(address - base) if operand else f"the address {address % 2**64:#x}"
-        lines = [f"{fault} in {self._kernel} at {site}: program {self._program} {kind.value} {element}"]
-        lines.append(site.source)
+        where = f"{self._kernel.__name__} at {site}: program {self._program}"
+        lines = [f"{fault} in {where} {kind.value} {element}", site.source]
+        lines += [f"called from {call}: {call.source}" for call in calls]
         if operand:
             lines.append(f"{operand}, and this is offset {(address - base) // operand.item_size}")
         self.error = found("\n  ".join([*lines, detail]))

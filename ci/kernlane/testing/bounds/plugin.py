@@ -1,5 +1,6 @@
 """Fail a test during which the check found something, even if the error was caught or expected."""
 
+import os
 from collections.abc import Generator
 
 import pytest
@@ -14,6 +15,12 @@ ALLOW_RACES = "allow_races(*names): under --sanitize bounds, let programs race o
 class BoundsCheck:
     def __init__(self) -> None:
         check_bounds()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        # Only now, since a conftest.py or a test's file may set it.
+        if os.environ.get("TRITON_INTERPRET", "").lower() not in ("1", "true", "on", "y", "yes"):
+            pytest.fail("the bounds check sees only the interpreter; set TRITON_INTERPRET=1", pytrace=False)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
