@@ -9,7 +9,7 @@ import nox
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT / "ci"))
 
-from kernlane.sessions import add_sessions, python_with_torch  # noqa: E402
+from kernlane.sessions import add_sessions  # noqa: E402
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["cpu"]
@@ -51,4 +51,4 @@ def zizmor(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time the kernels beside their peers, on this machine's GPU and torch."""
-    SHARED.run(session, python_with_torch(), "benchmarks", *session.posargs)
+    SHARED.with_local_torch(session, module="benchmarks")

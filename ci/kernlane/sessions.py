@@ -14,7 +14,7 @@ from pathlib import Path
 
 import nox
 
-from kernlane.config.columns import BOUNDS, can_sanitize, column_name
+from kernlane.config.columns import BOUNDS, bench_column, can_sanitize, column_name
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
 from kernlane.engines.containers.lockfile import own_lock_path, shipped_lock_path
@@ -82,7 +82,7 @@ class Environments:
     def in_cpu_stack(self, session: nox.Session, *arguments: str) -> None:
         self.run(session, self.cpu_stack(session), "kernlane", *arguments, *session.posargs)
 
-    def with_local_torch(self, session: nox.Session, *arguments: str) -> None:
+    def with_local_torch(self, session: nox.Session, *arguments: str, module: str = "kernlane") -> None:
         """Nothing is fetched unless the pipeline's own packages are absent."""
         python, site = python_with_torch(), None
         if not _has_modules(python, _PIPELINE_MODULES):
@@ -90,17 +90,17 @@ class Environments:
             if not _has_modules(python, ["pip"]):  # As in an environment that uv made.
                 session.error(f"{python} has no pip; install {' '.join(dependencies())} into it")
             _install_once(session, python, site, ["--upgrade", "--target", str(site), *dependencies()])
-        self.run(session, python, "kernlane", *arguments, *session.posargs, site=site)
+        self.run(session, python, module, *arguments, *session.posargs, site=site)
 
 
 def add_sessions(
     root: Path, *, source_roots: Sequence[Path] = (), dependency_group: str | None = None
 ) -> Environments:
-    """Add `cpu`, `cpu-bounds`, `gpu-TARGET`, `compile-TARGET`, `fleet`, `matrix`, `repro` and `lock`.
+    """Add `cpu`, `gpu-TARGET`, `compile-TARGET`, `bench-TARGET` and the other commands' sessions.
 
     The `cpu` stack's environment also gets the packages of `dependency_group`, from pyproject.toml.
     Each variant adds sessions such as `gpu-h100-VARIANT`, for `cpu` and the fleet's cards. If the noxfile
-    has a `lock` of its own, this one is `kernlane-lock`.
+    has a `lock` or a `bench` of its own, ours is `kernlane-lock` or `kernlane-bench`.
     """
     try:
         environments = Environments(load_project(root), source_roots, dependency_group)
@@ -121,10 +121,8 @@ def add_sessions(
     _add("fleet", "List the jobs of a workflow run.", local, "fleet")
     _add("matrix", "Join runs into one matrix: by default, all those under results/.", matrix)
     _add("repro", "Run one test of a run again: `-- RUN_DIR TEST_ID`.", repro)
-    is_taken = "lock" in nox.registry.get() or defines_session(root, "lock")
-    _add(
-        "kernlane-lock" if is_taken else "lock", "Pin the images' packages: `-- [STACK ...]`.", local, "lock"
-    )
+    _add(_free_name(root, "lock"), "Pin the images' packages: `-- [STACK ...]`.", local, "lock")
+    _add(_free_name(root, "bench"), "Time the benchmarks: `-- [TARGET] [--against REV]`.", local, "bench")
     project = environments.project
     if BOUNDS not in project.settings.variants:  # Or that variant has the name.
         description = "Run the tests in the interpreter, and check each memory access."
@@ -149,6 +147,10 @@ def add_sessions(
     return environments
 
 
+def _free_name(root: Path, name: str) -> str:
+    return f"kernlane-{name}" if name in nox.registry.get() or defines_session(root, name) else name
+
+
 def _add_for_card(environments: Environments, target: Target, variant: str | None) -> None:
     card, column = target.name, column_name(target.name, variant=variant)
     words, how = ([card, "--variant", variant], f", as {variant}") if variant else ([card], "")
@@ -156,6 +158,9 @@ def _add_for_card(environments: Environments, target: Target, variant: str | Non
     if target.has_card and can_sanitize(target, sanitize):
         description = f"Run the tests on this machine's {card}{how}."
         _add(f"gpu-{column}", description, environments.with_local_torch, "run", *words)
+    if target.has_card and environments.project.settings.bench and not sanitize:
+        description = f"Time the benchmarks on this machine's {card}{how}."
+        _add(bench_column(column), description, environments.with_local_torch, "bench", *words)
     if target.can_compile and not sanitize:
         description = f"Compile every kernel for {card}{how}, with no GPU."
         _add(f"compile-{column}", description, environments.in_cpu_stack, "compile", *words)

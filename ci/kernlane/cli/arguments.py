@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from kernlane.config.columns import SANITIZERS
 from kernlane.config.request import RESULTS, Options
-from kernlane.config.settings import MAX_SECONDS
+from kernlane.config.settings import MAX_PERCENT, MAX_SECONDS
 from kernlane.engines.choose import ENGINES
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.installation import version
@@ -33,6 +33,7 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         "build": _build(),
         "run": _run(),
         "compile": _compile(),
+        "bench": _bench(),
         "matrix": _matrix(),
         "fleet": _fleet(),
         "slurm": _slurm(),
@@ -49,7 +50,9 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     command, *rest = words
     if command not in parsers:
         raise UsageError(f"unknown command {command!r}; {suggest(command, parsers)}")
-    split = rest.index("--") if "--" in rest and command in ("run", "compile", "slurm") else len(rest)
+    split = (
+        rest.index("--") if "--" in rest and command in ("run", "compile", "bench", "slurm") else len(rest)
+    )
     arguments, unknown = parsers[command].parse_known_intermixed_args(rest[:split])
     if unknown:
         flags = re.findall(r"--[a-z-]+", parsers[command].format_usage())
@@ -83,7 +86,7 @@ def salvage_arguments(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _unknown_argument(word: str, command: str, flags: list[str]) -> str:
-    for_pytest = " (arguments for pytest go after --)" if command in ("run", "compile") else ""
+    for_pytest = " (arguments for pytest go after --)" if command in ("run", "compile", "bench") else ""
     return f"{command} has no argument {word!r}{for_pytest}; {suggest(word, flags)}"
 
 
@@ -178,7 +181,32 @@ def _compile() -> _Parser:
     _add_env(parser)
     _add_limits(parser)
     parser.add_argument(
+        "--against",
+        metavar="RUN_DIR",
+        help="list the kernels that differ from an earlier run's, or a commit's",
+    )
+    parser.add_argument(
         "--out", metavar="DIR", type=Path, help="gets the report (default: results/compile-TARGET)"
+    )
+    return parser
+
+
+def _bench() -> _Parser:
+    parser = _Parser("kernlane bench", "Time the benchmarks on one target. Arguments after -- go to pytest.")
+    add = parser.add_argument
+    add("target", metavar="TARGET", nargs="?", help="default: the card of this machine")
+    add("paths", metavar="PATH", nargs="*", default=[], help="folders, files or ids (default: the settings')")
+    add("--against", metavar="REV", help="also build this commit, and time the two in turns")
+    add("--threshold", metavar="PERCENT", type=_percent, help="a slowdown past it is red (default: 3)")
+    add("--no-peers", action="store_true", help="time only the project's own calls")
+    _add_environment(parser)
+    _add_env(parser)
+    _add_limits(parser)
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="gets bench.json and the report (default: results/bench-TARGET)",
     )
     return parser
 
@@ -322,6 +350,13 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
         return int(text)
 
     return convert
+
+
+def _percent(text: str) -> float:
+    number = text.removesuffix("%")
+    if not (re.fullmatch(r"\d*\.?\d+", number) and float(number) <= MAX_PERCENT):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage from 0 to {MAX_PERCENT}, such as 2.5")
+    return float(number)
 
 
 def _seconds(text: str) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernlane.adopt import adopt
 from kernlane.cli.arguments import options_of, parse_arguments, parse_run, salvage_arguments
-from kernlane.config.columns import column_name
+from kernlane.config.columns import bench_column, column_name
 from kernlane.config.request import RESULTS, machine_request, make_request
 from kernlane.config.settings import load_project
 from kernlane.config.targets import Stack, Target
@@ -19,9 +19,11 @@ from kernlane.engines.containers.image_inputs import read_recipe
 from kernlane.engines.containers.images import Supply
 from kernlane.engines.containers.relock import write_locks
 from kernlane.history import write_durations
+from kernlane.measure.bench import bench
+from kernlane.measure.machine_code import find_baseline
 from kernlane.model.hardware import dotted
 from kernlane.model.matrix import Matrix, Verdict
-from kernlane.preflight import diagnose
+from kernlane.preflight import diagnose, local_target
 from kernlane.preflight.hardware_checks import Level
 from kernlane.report.merge import merge
 from kernlane.report.summary import Cell, Table, summarise
@@ -59,6 +61,7 @@ def _dispatch(words: Sequence[str]) -> int:
         "build": _build,
         "run": _run,
         "compile": _compile,
+        "bench": _bench,
         "matrix": _matrix,
         "fleet": _fleet,
         "slurm": _slurm,
@@ -97,6 +100,8 @@ def _hide_results_of(arguments: Namespace, problem: str) -> None:
             columns = [_salvaged_column(target, arguments, compile_only=True) for target in targets]
             runs = [(out or RESULTS) / column for column in columns]
             reports = [*runs, out or _COMPILE_REPORT]
+        case ["bench", *words] if out or words:
+            runs = reports = [out or RESULTS / bench_column(_salvaged_column(words[0], arguments))]
         case ["matrix" | "slurm", *_]:
             runs, reports = [], [out or RESULTS]
         case _:
@@ -200,11 +205,24 @@ def _compile(arguments: Namespace) -> int:
     requests = [replace(r, options=replace(r.options, out=parent / r.column)) for r in requests]
     if not requests:
         raise UsageError("no target was named; see `kernlane targets`")
+    baselines = [None if arguments.against is None else find_baseline(r, arguments.against) for r in requests]
     with cancel_on_signals() as cancelled:
-        for request in requests:
-            run(request, cancelled)
+        for request, baseline in zip(requests, baselines, strict=True):
+            run(request, cancelled, baseline.finish if baseline else None)
     out = arguments.out or (requests[0].out if len(requests) == 1 else _COMPILE_REPORT)
     return _conclude(merge([request.out for request in requests], out), out)
+
+
+def _bench(arguments: Namespace) -> int:
+    if arguments.threshold is not None and arguments.against is None:
+        raise UsageError("--threshold is for a comparison; add --against REV")
+    target = arguments.target or local_target(load_project(Path.cwd()).table).name
+    request = make_request(options_of(arguments, target=target, bench=True))
+    threshold = (
+        request.project.settings.bench_threshold if arguments.threshold is None else arguments.threshold
+    )
+    with cancel_on_signals() as cancelled:
+        return _conclude(bench(request, arguments.against, threshold, cancelled), request.out)
 
 
 def _matrix(arguments: Namespace) -> int:

@@ -25,7 +25,12 @@ def column_name(
     return "-".join(filter(None, ["compile" if compile_only else None, target, variant, stack, sanitize]))
 
 
+def bench_column(column: str) -> str:
+    return f"bench-{column}"
+
+
 def possible_columns(table: TargetTable, variants: Iterable[str]) -> Iterator[str]:
     for target, variant, stack in itertools.product(table.targets, (None, *variants), (None, *table.stacks)):
         yield column_name(target, stack, variant=variant, compile_only=True)
+        yield bench_column(column_name(target, stack, variant=variant))
         yield from (column_name(target, stack, tool, variant=variant) for tool in (None, *SANITIZERS))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
-from kernlane.config.columns import BOUNDS, can_sanitize
+from kernlane.config.columns import BOUNDS, bench_column, can_sanitize
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
 from kernlane.config.variants import Variant
@@ -43,6 +43,8 @@ class Options:
 
     target: str
     compile_only: bool = False
+    bench: bool = False
+    no_peers: bool = False
     paths: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()
     pytest_args: tuple[str, ...] = ()
@@ -77,9 +79,10 @@ class Request:
 
     @property
     def column(self) -> str:
-        return self.project.column(
+        name = self.project.column(
             self.target.name, self.target.stack, self.options.sanitize, compile_only=self.options.compile_only
         )
+        return bench_column(name) if self.options.bench else name
 
     @property
     def needs_image(self) -> bool:
@@ -92,7 +95,8 @@ class Request:
 
     @property
     def shards(self) -> int | None:
-        return 1 if self.kind is Kind.COMPILE else self.options.shards or self.project.settings.shards
+        is_whole = self.kind is Kind.COMPILE or self.options.bench
+        return 1 if is_whole else self.options.shards or self.project.settings.shards
 
     @property
     def timeout(self) -> float:
@@ -123,6 +127,8 @@ def make_request(options: Options) -> Request:
             if options.sanitize == BOUNDS
             else f"{options.sanitize} needs a GPU target, and {target.name} is none; there, use {BOUNDS}"
         )
+    if options.bench and options.sanitize:
+        raise UsageError(f"bench cannot time anything under {options.variant}'s sanitizer")
     paths, scripts = _suite(options, project)
     selection = Selection(paths, scripts, options.pytest_args, options.stage, options.seed)
     request = Request(options, project, target, selection)
@@ -190,6 +196,12 @@ def _suite(options: Options, project: Project) -> tuple[tuple[str, ...], tuple[s
                 'there is nothing to compile; list the cases as compile = ["FILE"] in [tool.kernlane]'
             )
         return _expand(settings.compile, root, "compile"), ()
+    if options.bench and not options.paths:
+        if not settings.bench:
+            raise UsageError(
+                'there is nothing to time; name a path, or set bench = ["PATH"] in [tool.kernlane]'
+            )
+        return _expand(settings.bench, root, "bench"), ()
     if options.paths or options.scripts:
         paths, scripts = _from_root(options.paths, root), _from_root(options.scripts, root)
     else:

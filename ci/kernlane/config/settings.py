@@ -14,6 +14,7 @@ from kernlane.util.errors import UsageError, suggest
 from kernlane.util.typed_data import parse, read_toml
 
 MAX_SECONDS = 1_000_000
+MAX_PERCENT = 1000
 # Where there is no pyproject.toml, the nearest of these marks the root.
 _OTHER_ROOT_MARKS = ("pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg", ".git")
 
@@ -60,6 +61,7 @@ class Settings:
     paths: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
+    bench: tuple[str, ...] = ()
     build: str | None = None
     build_timeout: float = 3600
     pytest_args: tuple[str, ...] = ()
@@ -68,6 +70,8 @@ class Settings:
     startup_timeout: float = 300
     fail_undeclared_skips: bool = False
     fail_slower_benchmarks: bool = False
+    fail_new_spills: bool = False
+    bench_threshold: float = 3
     history_runs: int | None = None
     nan_fill: bool = False
     isolate: str = "none"
@@ -99,6 +103,8 @@ class Settings:
         for name in ("timeout", "startup_timeout", "build_timeout"):
             if not 0 < (seconds := getattr(self, name)) <= MAX_SECONDS:
                 raise ValueError(f"{name} must be above 0 and at most {MAX_SECONDS} seconds, not {seconds}")
+        if not 0 <= self.bench_threshold <= MAX_PERCENT:
+            raise ValueError(f"bench_threshold must be from 0 to {MAX_PERCENT}, not {self.bench_threshold}")
         self.world({})
 
     def world(self, more_env: dict[str, str]) -> World:

@@ -67,6 +67,9 @@ UNFINISHED = "unfinished"
 DEPENDENCIES = "dependencies.json.gz"
 MEMORY_LOCK = "gpu-memory.lock"  # Beside the attempts, because several can share a card.
 ATTEMPT = Numbered("attempt-{}")
+TURNS = "turns"  # Holds the attempts in which benchmarks are timed.
+BASE = "base"  # Holds the logs of the revision that `--against` names.
+MACHINE_CODE = "machine-code.json"
 
 # In the folder of one start of pytest, which collects or makes an attempt.
 JOB, EVENTS = "job.json", "events.jsonl"
@@ -77,7 +80,7 @@ AFTERMATH = Numbered("aftermath-{}.json")
 
 # A user's copy of one of our files has the stamp too, so only these names are ever deleted.
 _REMOVABLE = {JUNIT, PROBE, PROBE_LOG, MANIFEST, PLAN, JOURNAL, UNFINISHED, MEMORY_LOCK, JOB, EVENTS}
-_REMOVABLE |= {BUILD_LOG, DEPENDENCIES, TRACES}
+_REMOVABLE |= {BUILD_LOG, DEPENDENCIES, TRACES, TURNS, BASE, MACHINE_CODE}
 _REMOVABLE_FAMILIES = (UNPLANNED, SHARD, COLLECT, ATTEMPT, WORKER_LOG, AFTERMATH)
 
 

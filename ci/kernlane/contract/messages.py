@@ -4,6 +4,7 @@ Each start of pytest has a folder of its own, holding the job, the events and on
 """
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from kernlane.config.targets import Target
@@ -16,6 +17,21 @@ from kernlane.util.typed_data import parse, plain
 
 # The variable that names a compile check's job, which is needed before pytest has read its arguments.
 COMPILE_JOB = "KERNLANE_COMPILE_JOB"
+
+
+class BenchStage(StrEnum):
+    CHECK = "check"  # Call everything once, so that it compiles, and check our result.
+    MEASURE = "measure"  # Take every figure of each row.
+    COMPARE = "compare"  # Take only our time.
+
+
+@dataclass(frozen=True)
+class BenchJob:
+    """What the `bench` fixture is to do."""
+
+    stage: BenchStage
+    peers: bool
+    rests: dict[str, float] = field(default_factory=dict)  # By case: its idle time over its busy time.
 
 
 @dataclass(frozen=True)
@@ -37,10 +53,14 @@ class Job:
     shared_gib: int = 0
     excluded: tuple[str, ...] = ()  # Files that must not be imported again.
     isolate: str = "none"
+    bench: BenchJob | None = None
+    checkout: str | None = None  # Of a later revision, from which nothing may be imported.
 
     @property
     def solo(self) -> bool:
         """Whether pytest runs the cases in its own process, and not in xdist's workers."""
+        if self.bench and self.bench.stage is not BenchStage.CHECK:
+            return True
         return bool(self.sanitize) or self.isolate != "none" or any(gpu.exclusive for gpu in self.gpus)
 
 

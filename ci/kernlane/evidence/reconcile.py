@@ -1,5 +1,6 @@
 """Hold what the shards reported against what was planned. All pure."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from itertools import chain
 
 from kernlane.config.request import Kind
 from kernlane.model.conditions import conditions_of, contrast, fingerprint
+from kernlane.model.machine_code import CodeComparison
 from kernlane.model.manifest import Manifest, Unplanned
 from kernlane.model.matrix import Column, Load, Matrix
 from kernlane.model.mix_ups import digests_of, mix_up
@@ -41,6 +43,7 @@ class Evidence:
     problems: tuple[str, ...] = ()
     imported: tuple[ImportedReport, ...] = ()
     benchmarks: tuple[Benchmark, ...] = ()
+    machine_code: tuple[CodeComparison, ...] = ()
 
     def kinds(self) -> dict[str, Kind | None]:
         """Of each column."""
@@ -68,7 +71,26 @@ def reconcile(
             notes.append(mixture)
         else:
             problems.append(f"{mixture}; run them on one revision, or pass --mixed-revisions")
-    return Matrix(columns, tuple(problems), tuple(notes), evidence.benchmarks)
+    matrix = Matrix(columns, tuple(problems), tuple(notes))
+    matrix = functools.reduce(with_benchmark, evidence.benchmarks, matrix)
+    return functools.reduce(with_code_comparison, evidence.machine_code, matrix)
+
+
+def with_benchmark(matrix: Matrix, benchmark: Benchmark) -> Matrix:
+    matrix = _with_remarks(matrix, benchmark.gpu, benchmark)
+    changes = (*matrix.changes, *benchmark.slowdowns())
+    return replace(matrix, benchmarks=(*matrix.benchmarks, benchmark), changes=changes)
+
+
+def with_code_comparison(matrix: Matrix, comparison: CodeComparison) -> Matrix:
+    matrix = _with_remarks(matrix, comparison.column, comparison)
+    changes = (*matrix.changes, *comparison.new_spills())
+    return replace(matrix, machine_code=(*matrix.machine_code, comparison), changes=changes)
+
+
+def _with_remarks(matrix: Matrix, where: str, found: Benchmark | CodeComparison) -> Matrix:
+    problems, notes = ([f"{where}: {text}" for text in texts] for texts in (found.problems, found.notes))
+    return replace(matrix, problems=(*matrix.problems, *problems), notes=(*matrix.notes, *notes))
 
 
 def _with_unlike_runs_apart(evidence: Evidence) -> tuple[Evidence, list[str]]:

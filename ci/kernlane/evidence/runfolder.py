@@ -12,6 +12,7 @@ from kernlane.contract.layout import has_our_name, remove_ours
 from kernlane.evidence.junit import read_junit
 from kernlane.evidence.reconcile import Evidence, ShardReport
 from kernlane.evidence.unfinished import Unfinished
+from kernlane.model.machine_code import CodeComparison
 from kernlane.model.manifest import Manifest, Unplanned
 from kernlane.model.plan import Plan
 from kernlane.model.results import Result, State, worst_by_id
@@ -183,18 +184,26 @@ def shards_in(folder: Path) -> list[ShardFolder]:
 def read_evidence(
     sources: Iterable[ShardFolder | Path], report_folder: Path, problems: Iterable[str] = ()
 ) -> Evidence:
-    reports, unplanned, benchmarks, problems = [], [], [], list(problems)
+    reports, unplanned, benchmarks, code, problems = [], [], [], [], list(problems)
     for source in sources:
         try:
             if isinstance(source, ShardFolder):
                 reports.append(source.read(report_folder))
+                if (compared := source.path / layout.MACHINE_CODE).exists():
+                    code.append(read_record(compared, CodeComparison))
             elif source.name == layout.BENCHMARK:
                 benchmarks.append(read_record(source, Benchmark))
             else:
                 unplanned.append(read_record(source, Unplanned))
         except DamagedFileError as error:
             problems.append(str(error))
-    return Evidence(tuple(reports), tuple(unplanned), tuple(problems), benchmarks=tuple(benchmarks))
+    return Evidence(
+        tuple(reports),
+        tuple(unplanned),
+        tuple(problems),
+        benchmarks=tuple(benchmarks),
+        machine_code=tuple(code),
+    )
 
 
 def _shard_paths(folder: Path) -> list[Path]:

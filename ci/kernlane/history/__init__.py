@@ -33,7 +33,7 @@ def with_history(
     changes.sort(key=lambda change: list(Trend).index(change.trend))
     problems = list(matrix.problems)
     try:
-        for entry in (*columns, *benchmarks):
+        for entry in (*columns, *(benchmark for benchmark in benchmarks if benchmark.timings)):
             store.add(entry)
             if keep:
                 store.prune(entry, keep * (1 if isinstance(entry, ColumnEntry) else files[entry.name]))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernlane.config.request import Kind
+from kernlane.model.machine_code import CodeComparison
 from kernlane.model.manifest import Manifest
 from kernlane.model.plan import Measurement
 from kernlane.model.results import Result, State, holders
@@ -64,6 +65,7 @@ class Matrix:
     benchmarks: tuple[Benchmark, ...] = ()
     changes: tuple[Change, ...] = ()
     benchmark_pasts: tuple[dict[str, RowPast], ...] = ()  # With a history, one for each benchmark.
+    machine_code: tuple[CodeComparison, ...] = ()
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -107,6 +109,7 @@ def render_json(matrix: Matrix, causes: list[dict[str, Any]]) -> Iterator[str]:
         "columns": {column.name: _column_json(column) for column in matrix.columns},
         "ran_nowhere": matrix.ran_nowhere(),
         "benchmarks": list(map(plain, matrix.benchmarks)),
+        "machine_code": list(map(plain, matrix.machine_code)),
         "changes": list(map(plain, matrix.changes)),
     }
     yield json.dumps(head, indent=1).removesuffix("\n}") + ',\n "tests": {'

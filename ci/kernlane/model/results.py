@@ -6,6 +6,8 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from kernlane.model.samples import MeasuredRow
+
 # Names for the faults that belong to no test.
 BUILD = "(build)"
 COLLECTION = "(collection)"
@@ -56,6 +58,7 @@ class CompiledKernel:
     shared_bytes: int
     registers: int
     spilled_bytes: int
+    code: str = ""  # A digest of its machine code.
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +77,7 @@ class Result:
     peak_gpu_bytes: int | None = None
     tolerance_used: float | None = None
     kernels: tuple[CompiledKernel, ...] = ()
+    measured: tuple[MeasuredRow, ...] = ()  # Under `kernlane bench`.
 
 
 def worst_by_id(results: Iterable[Result]) -> dict[str, Result]:

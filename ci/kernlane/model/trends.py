@@ -1,4 +1,4 @@
-"""How a matrix differs from the runs before it."""
+"""How a matrix differs from the runs before it, or from the revision that it was compared with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ class Trend(StrEnum):
 
     NEWLY_FAILING = "newly failing"
     SLOWER = "slower"
+    NEW_SPILLS = "new spills"
     STILL_FAILING = "still failing"
     VANISHED = "vanished"
     FLAKY = "flaky lately"
@@ -23,7 +24,7 @@ class Trend(StrEnum):
 class Change:
     trend: Trend
     where: str  # A column, or a benchmark's card.
-    subject: str  # A test's id, or a benchmark's row.
+    subject: str  # A test's id, a benchmark's row or a kernel.
     detail: str
     is_bad: bool = False  # Whether it turns the verdict red by itself.
 

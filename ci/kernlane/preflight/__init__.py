@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 from kernlane.config.request import Kind, Request
+from kernlane.config.targets import Target, TargetTable
 from kernlane.engines.choose import choose_runtime
 from kernlane.engines.containers.runtime import Runtime
 from kernlane.model.hardware import Machine
 from kernlane.preflight.checks import examine_builder, examine_conditions, examine_engine
 from kernlane.preflight.hardware_checks import Finding, Level, cards_of, check_machine, examine_hardware
 from kernlane.preflight.nvml import read_machine
-from kernlane.util.errors import CannotRunError
+from kernlane.util.errors import CannotRunError, UsageError
 from kernlane.util.text import say
 
 
@@ -31,6 +32,16 @@ def preflight(request: Request) -> Site:
         if finding.level is Level.WARNING:
             say(f"warning: {finding.text}")
     return Site(machine, runtime)
+
+
+def local_target(table: TargetTable) -> Target:
+    """For a command that was given none."""
+    machine = read_machine(with_gpus=True)
+    found = [target for target in table.targets.values() if target.gpu and cards_of(target, machine)]
+    if len(found) != 1:
+        cards = " and ".join(dict.fromkeys(gpu.name for gpu in machine.gpus)) or "no GPU"
+        raise UsageError(f"this machine has {cards}; name one of `kernlane targets`, or add its card to them")
+    return found[0]
 
 
 def diagnose(request: Request) -> list[Finding]:

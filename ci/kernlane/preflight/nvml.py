@@ -3,7 +3,7 @@
 import contextlib
 import os
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,8 @@ from kernlane.model.hardware import Gpu, Health, Machine
 
 _MIG_ENABLED = 1  # NVML_DEVICE_MIG_ENABLE
 _EXCLUSIVE_PROCESS = 3  # NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+# Of nvmlClocksEventReasons: power cap, hardware slowdown, two for heat, and power brake. Not idling.
+_THROTTLING = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,22 @@ def read_health() -> dict[str, Health]:
     with _session():
         cards = [card for board in _handles() for card in (board, *(_slices(board) or ()))]
         return {_ask("nvmlDeviceGetUUID", card): _health(card) for card in cards}
+
+
+@contextlib.contextmanager
+def throttle_sensor(gpus: Sequence[Gpu]) -> Iterator[Callable[[], bool | None]]:
+    """A function that tells whether any of these cards throttles now, or None if one does not say."""
+    with _session():
+        handles = {_ask("nvmlDeviceGetUUID", card): card for card in _handles()}
+        cards = [handles.get(gpu.uuid) for gpu in gpus]
+
+        def read() -> bool | None:
+            reasons = [
+                _ask("nvmlDeviceGetCurrentClocksEventReasons", card) if card else None for card in cards
+            ]
+            return None if None in reasons else any(bits & _THROTTLING for bits in filter(None, reasons))
+
+        yield read
 
 
 def is_ambiguous() -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kernlane.model.matrix import Matrix
-from kernlane.model.timings import Benchmark, BenchmarkRow
+from kernlane.model.timings import Benchmark, BenchmarkRow, Pace
 from kernlane.model.trends import RowPast
 
 _TREND_WIDTH, _TREND_HEIGHT = 84, 20  # As in the template's viewBox.
@@ -16,7 +16,8 @@ class Chart:
 
     @property
     def is_slower(self) -> bool:
-        return bool(self.past and self.past.is_slower)
+        than_base = self.row.against and self.row.against.verdict is Pace.SLOWER
+        return bool(than_base or (self.past and self.past.is_slower))
 
     @property
     def usual(self) -> float | None:
@@ -35,6 +36,8 @@ class Chart:
 
     @property
     def why_not_judged(self) -> str:
+        if self.row.against:
+            return ""
         if not self.past:
             return "no history was given"
         if self.past.usual is None:

@@ -17,6 +17,7 @@ from kernlane.model.results import Result, State
 from kernlane.model.trends import Trend
 from kernlane.report.causes import analyse
 from kernlane.report.charts import charts
+from kernlane.report.comparisons import comparisons
 from kernlane.report.page_data import href, pack, stack_pieces
 from kernlane.report.shorten import shown
 from kernlane.report.summary import Summary, facts, full_text, grouped_changes
@@ -71,6 +72,7 @@ def render_html(matrix: Matrix, summary: Summary) -> str:
         ages={"new": sum(cause.new for cause in causes), "old": sum(cause.old for cause in causes)},
         changes=grouped_changes(sorted(matrix.changes, key=lambda c: (not c.is_bad, urgency.index(c.trend)))),
         charts=charts(matrix),
+        comparisons=list(comparisons(matrix)),
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'",
         style=Markup(style),

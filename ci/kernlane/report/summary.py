@@ -15,6 +15,7 @@ from kernlane.model.stacks import without_harness
 from kernlane.model.trends import Change, Trend
 from kernlane.report.causes import Cause, age_of, analyse
 from kernlane.report.causes.parameters import function_of
+from kernlane.report.comparisons import Comparison, comparisons
 from kernlane.report.shorten import shown
 from kernlane.util.text import counted, first_line
 
@@ -69,8 +70,8 @@ class Summary:
 @functools.lru_cache(maxsize=1)  # The files and the terminal ask for the same one.
 def summarise(matrix: Matrix) -> Summary:
     results = [result for column in matrix.columns for result in column.results.values()]
-    tables = [_results_table(matrix), _kernels_table(matrix)]
-    counts = [_tally(results).text if results else "nothing ran", *_bad_benchmarks(matrix)]
+    tables = [_results_table(matrix), _kernels_table(matrix), *map(_comparison_table, comparisons(matrix))]
+    counts = [_tally(results).text if results else "nothing ran", *_beyond_tests(matrix)]
     causes = analyse(matrix).causes
     return Summary(
         verdict=matrix.verdict,
@@ -82,12 +83,14 @@ def summarise(matrix: Matrix) -> Summary:
     )
 
 
-def _bad_benchmarks(matrix: Matrix) -> list[str]:
+def _beyond_tests(matrix: Matrix) -> list[str]:
     counts = {
         "failed": sum(bool(row.error) for benchmark in matrix.benchmarks for row in benchmark.rows),
-        "slower": sum(change.trend is Trend.SLOWER for change in matrix.changes),
+        "slower": len({(c.where, c.subject) for c in matrix.changes if c.trend is Trend.SLOWER}),
     }
-    return [counted(count, f"{how} benchmark") for how, count in counts.items() if count]
+    spills = sum(change.trend is Trend.NEW_SPILLS for change in matrix.changes)
+    kernels = [f"{counted(spills, 'kernel')} with new spills"] if spills else []
+    return [counted(count, f"{how} benchmark") for how, count in counts.items() if count] + kernels
 
 
 def _news(matrix: Matrix) -> str:
@@ -220,6 +223,14 @@ def _kernel_row(column: Column, name: str, variants: set[CompiledKernel]) -> lis
     registers = max(kernel.registers for kernel in variants)
     spilled = max(kernel.spilled_bytes for kernel in variants)
     return [Cell(str(value)) for value in (target.name, name, len(variants), shared, registers, spilled)]
+
+
+def _comparison_table(comparison: Comparison) -> Table:
+    rows = [
+        [Cell(line.subject), Cell(line.verdict, line.state), *map(Cell, line.figures)]
+        for line in comparison.lines
+    ]
+    return Table([comparison.title, "verdict", *comparison.header], [rows])
 
 
 def _sections(matrix: Matrix) -> Iterator[Section]:

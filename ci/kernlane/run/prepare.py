@@ -67,7 +67,7 @@ def prepare(
     """The project's build stays in place until `held` is closed."""
     site = preflight(request)
     source = read_source(request.project.root)
-    is_traced = request.kind is not Kind.COMPILE
+    is_traced = request.kind is not Kind.COMPILE and not request.options.bench
     files = digests_of(request.project.root, listed_files(request.project.root) if is_traced else ())
     engine = open_engine(request, site.runtime, cancelled)
     build = held.enter_context(built(request, engine, site.machine.gpus, folder.setup, cancelled))

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernlane.config.columns import BOUNDS
 from kernlane.config.request import Kind, Request
 from kernlane.config.requirements import unmet_by
-from kernlane.contract.messages import Job
+from kernlane.contract.messages import BenchJob, BenchStage, Job
 from kernlane.contract.registration import Runner
 from kernlane.engines.base import Engine
 from kernlane.model.hardware import Machine, usable_together
@@ -54,6 +54,7 @@ def set_up(
 def _launcher(request: Request, engine: Engine, machine: Machine, cancelled: threading.Event) -> Launcher:
     settings, selection, sanitize = request.project.settings, request.selection, request.options.sanitize
     aliases = request.project.table.aliases()
+    bench = BenchJob(BenchStage.CHECK, not request.options.no_peers) if request.options.bench else None
     job = Job(
         runner=Runner(
             request.target.name,
@@ -66,13 +67,17 @@ def _launcher(request: Request, engine: Engine, machine: Machine, cancelled: thr
         seed=selection.seed,
         timeout=request.timeout,
         startup_timeout=settings.startup_timeout,
-        # A filled buffer is an initialised one, which would blind initcheck.
-        nan_fill=settings.nan_fill and sanitize != "initcheck" and request.kind is not Kind.COMPILE,
+        # A filled buffer is an initialised one, which would blind initcheck. A benchmark would time it.
+        nan_fill=settings.nan_fill
+        and sanitize != "initcheck"
+        and not bench
+        and request.kind is not Kind.COMPILE,
         scripts=selection.scripts,
         scripts_only=bool(request.options.scripts) and not selection.paths,
         sanitize=None if sanitize == BOUNDS else sanitize,
         check_bounds=sanitize == BOUNDS,
         isolate="none" if request.kind is Kind.COMPILE else settings.isolate,
         compile_for=request.target if request.kind is Kind.COMPILE else None,
+        bench=bench,
     )
     return Launcher(engine, request.project.root, request.kind, selection, job, cancelled, request.world)

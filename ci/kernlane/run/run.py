@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
@@ -35,8 +35,13 @@ _PAUSE_PER_TEST = 0.01
 _KILLED = "the run was killed, or is still going; `kernlane matrix` on this folder shows how far it got"
 
 
-def run(request: Request, cancelled: threading.Event) -> Matrix:
-    """Run, and leave a report in `--out` that is never an older run's, however this ends."""
+def run(
+    request: Request, cancelled: threading.Event, finish: Callable[[Prepared, Matrix], Matrix] | None = None
+) -> Matrix:
+    """Run, and leave a report in `--out` that is never an older run's, however this ends.
+
+    `finish` may add to the matrix before it is reported, while the folder and the build are still held.
+    """
     folder = RunFolder(request.out, request.options.shard)
     policy = Policy(request.project.settings, request.target, datetime.date.today())
     with locked(folder.path, shared=bool(folder.only)), locked(folder.setup), contextlib.ExitStack() as held:
@@ -62,6 +67,7 @@ def run(request: Request, cancelled: threading.Event) -> Matrix:
             if prepared.launcher.traced and not cancelled.is_set():
                 write_records(prepared.shards, request.project.root, prepared.files)
             matrix = reconcile(read_evidence(prepared.shards, folder.path), one_shard=bool(folder.only))
+            matrix = finish(prepared, matrix) if finish else matrix
             write_report(matrix, folder.path)
         except OSError as error:  # What is stored by now is this run's, and can be resumed.
             return Matrix((), (f"{error}; check that --out can be written and has room, then --resume",))

@@ -1,7 +1,9 @@
 """Record what each case of a compile check has compiled, under the card that `stand_in.py` plays."""
 
 import functools
+import hashlib
 import re
+import struct
 import subprocess
 import tempfile
 from collections.abc import Generator
@@ -39,7 +41,19 @@ def _describe(kernel: Any) -> CompiledKernel:
         shared_bytes=metadata.shared,
         registers=registers,
         spilled_bytes=spilled_bytes,
+        code=_code_digest(asm["hsaco"] if "amdgcn" in asm else asm["cubin"]),
     )
+
+
+def _code_digest(elf: bytes) -> str:
+    """Of the instructions and constants alone. The other sections hold the source's path and line numbers."""
+    table, size, count, names_index = struct.unpack_from("<Q10xHHH", elf, 0x28)
+    sections = [struct.unpack_from("<I20xQQ", elf, table + index * size) for index in range(count)]
+    names, digest = sections[names_index][1], hashlib.sha256()
+    for name, start, length in sections:
+        if elf.startswith((b".text", b".nv.constant", b".rodata"), names + name):
+            digest.update(elf[start : start + length])
+    return digest.hexdigest()[:16]
 
 
 def _nvidia_usage(cubin: bytes) -> tuple[int, int]:

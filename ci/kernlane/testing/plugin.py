@@ -1,4 +1,4 @@
-"""The pytest plugin. In a run that did not ask for it, it only provides its markers."""
+"""The pytest plugin. In a run that did not ask for it, it only provides its markers and `bench`."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ from kernlane.config.settings import load_project
 from kernlane.contract.layout import MAIN
 from kernlane.contract.messages import COMPILE_JOB, Job
 from kernlane.testing import gpu, stand_in
+from kernlane.testing.bench import BenchFixture
 from kernlane.testing.bounds.plugin import ALLOW_RACES, BoundsCheck
 from kernlane.testing.broken_conftests import postpone_failure
 from kernlane.testing.build_locks import guard_extension_builds
@@ -19,6 +20,7 @@ from kernlane.testing.collection import Lister, Selector
 from kernlane.testing.compile_only import CompileOnly
 from kernlane.testing.controller import Controller
 from kernlane.testing.memory_gate import MemoryGate
+from kernlane.testing.own_source import OwnSource
 from kernlane.testing.rank import Rank
 from kernlane.testing.ranks import Ranks
 from kernlane.testing.recorder import Recorder
@@ -75,6 +77,8 @@ def pytest_configure(config: pytest.Config) -> None:
         plugins.append(Ranks(gpu.visible_gpus, values, None))
     if config.getoption("kernlane_bounds") or (job_file and read_record(job_file, Job).check_bounds):
         plugins.append(BoundsCheck())
+    if not job_file:
+        plugins.append(BenchFixture(None))
     for plugin in plugins:
         config.pluginmanager.register(plugin)
 
@@ -98,6 +102,7 @@ def _for_job(config: pytest.Config, job_file: Path, values: Values) -> list[obje
         values,
         Requirements(lambda: job.gpus, strict=True),
         Conditions(job.seed, nan_fill=job.nan_fill),
+        BenchFixture(job),
     ]
     if config.getoption("kernlane_rank"):
         return plugins
@@ -116,6 +121,8 @@ def _for_job(config: pytest.Config, job_file: Path, values: Values) -> list[obje
     plugins += [Remarks(), SharedFixtures(channel), Recorder(job, channel)]
     if worker != MAIN:
         plugins.append(Worker(channel))
+    if job.checkout:
+        plugins.append(OwnSource(Path(job.checkout)))
     if job.shared_gib:
         # Registered after the recorder, it wraps it, so that waiting does not count against the timeout.
         plugins.append(MemoryGate(job, job_file.parent))

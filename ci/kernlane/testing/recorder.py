@@ -11,6 +11,7 @@ from kernlane.contract import sanitizer
 from kernlane.contract.layout import MAIN
 from kernlane.contract.messages import Finished, Job
 from kernlane.model.results import CompiledKernel, Result, State
+from kernlane.model.samples import MeasuredRow
 from kernlane.testing.after_test import take_aftermath
 from kernlane.testing.channel import Channel
 from kernlane.testing.children import CHILD_OUTCOME, DUMP_SECONDS, ChildOutcome
@@ -22,6 +23,7 @@ from kernlane.testing.shared_fixtures import FAILED_TEARDOWN
 from kernlane.util.text import clip, printable
 
 COMPILED = pytest.StashKey[list[CompiledKernel]]()
+MEASURED = pytest.StashKey[list[MeasuredRow]]()
 
 # The sanitizer prints from its own process, so its words can trail the kernel that they are about.
 _SANITIZER_LAG = 0.1
@@ -132,6 +134,7 @@ class Recorder:
             peak_gpu_bytes=aftermath.peak_gpu_bytes,
             tolerance_used=aftermath.tolerance_used,
             kernels=tuple(item.stash.get(COMPILED, [])),
+            measured=tuple(item.stash.get(MEASURED, [])),
         )
         if fixture := remarks.get(FAILED_TEARDOWN):
             # Run alone, for whatever reason, the test would hide what the others did to the fixture.

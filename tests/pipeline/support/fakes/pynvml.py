@@ -80,5 +80,10 @@ def nvmlDeviceGetMemoryInfo(card):
     return SimpleNamespace(total=_field(card, "memory"), used=card.get("used", 0))
 
 
+def nvmlDeviceGetCurrentClocksEventReasons(card):
+    """It is too hot for as long as a file exists, and otherwise idle."""
+    return 0x20 if os.path.exists(_field(card, "heat_file")) else 0x01  # noqa: PTH110
+
+
 def nvmlDeviceGetTotalEccErrors(card, error_type, counter_type):
     return _field(card, "ecc_errors")

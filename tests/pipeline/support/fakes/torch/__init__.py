@@ -1,8 +1,9 @@
 """As much of torch as the pipeline touches, on the machine described in FAKE_MACHINE.
 
-A test sets `cuda.fault` or `cuda.peak` to play a kernel's part.
+A test sets `cuda.fault` or `cuda.peak` to play a kernel's part, or calls `cuda.spend` to take its time.
 """
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -25,9 +26,58 @@ def ones(size, device):
         raise RuntimeError(error)
 
 
+class _Tensor:
+    """The card copies 2 TB/s, and multiplies at 500 TFLOP/s."""
+
+    def __init__(self, *shape, **_):
+        self.length, self.nbytes = shape[0], 4 * shape[0]
+
+    def zero_(self):
+        cuda.spend(80)
+
+    def copy_(self, source):
+        cuda.spend(2 * source.nbytes / 2e6)
+
+    def __matmul__(self, other):
+        cuda.spend(2 * self.length**3 / 5e8)
+
+
+empty = randn = _Tensor
+int32 = float16 = None
+
+
+class _Event:
+    def __init__(self, enable_timing):
+        self.time = None
+
+    def record(self):
+        self.time = cuda.clock
+
+    def elapsed_time(self, end):
+        return (end.time - self.time) / 1000
+
+
+class _Graph:
+    microseconds = 0
+
+    def replay(self):
+        cuda.spend(self.microseconds)
+
+
 class _Cuda:
     fault = None
     peak = 0
+    clock = 0
+    Event, CUDAGraph = _Event, _Graph
+
+    def spend(self, microseconds):
+        self.clock += microseconds
+
+    @contextlib.contextmanager
+    def graph(self, graph):
+        start = self.clock
+        yield
+        graph.microseconds, self.clock = self.clock - start, start
 
     def _cards(self):
         cards = json.loads(os.environ["FAKE_MACHINE"])["cards"]
@@ -72,7 +122,7 @@ class _Cuda:
     def max_memory_allocated(self, device):
         return self.peak
 
-    memory_reserved = max_memory_reserved = max_memory_allocated
+    memory_allocated = memory_reserved = max_memory_reserved = max_memory_allocated
 
     def empty_cache(self):
         pass

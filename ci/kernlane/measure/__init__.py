@@ -1,0 +1,1 @@
+"""`kernlane bench`, and the comparison of speed or machine code with another revision."""
