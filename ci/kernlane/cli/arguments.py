@@ -231,7 +231,7 @@ def _fleet() -> _Parser:
         metavar="TARGET",
         nargs="*",
         default=[],
-        help="all (the default), hosted, cpu, bounds, compile, gpu, CARD[-VARIANT], compile-CARD or "
+        help="all (the default), hosted, cpu, bounds, compile, gpu, bench, CARD[-VARIANT], compile-CARD or "
         "bench-CARD",
     )
     _add_variants(parser)

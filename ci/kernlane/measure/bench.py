@@ -18,7 +18,7 @@ from kernlane.measure.timekeeper import RESTS, Timekeeper, has_times
 from kernlane.model.matrix import Matrix
 from kernlane.model.plan import Case
 from kernlane.model.results import Result
-from kernlane.model.timings import Benchmark
+from kernlane.model.timings import Benchmark, Pace
 from kernlane.preflight.gpu_locks import claim
 from kernlane.report.terminal import print_table
 from kernlane.run.prepare import Prepared
@@ -143,6 +143,8 @@ class _Timing:
                 sheet.problems += compare_in_rounds(keeper, prepared.launcher, base, rows, self._threshold)
         except KernlaneError as error:
             sheet.problems.append(f"nothing was compared with {sheet.against}: {error}")
+        if unclear := sum(row.against.verdict is Pace.UNCLEAR for row in timed.values() if row.against):
+            sheet.notes.append(f"noise may hide a slowdown in {counted(unclear, 'row')}")
 
     def _fail(self, name: str, message: str) -> None:
         self._sheet.rows[name] = Row(name, error=first_line(message) or "it failed")

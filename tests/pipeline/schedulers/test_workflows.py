@@ -378,7 +378,7 @@ def test_a_variants_stage_wins_over_the_workflows(sandbox):
         (FLEET, ["compile-h10"], "did you mean 'h100'?"),
         (FLEET, ["compile-cpu"], "'compile-cpu' names no job"),
         (FLEET, ["compile"], "runs no test"),
-        (FLEET, ["gpu", "bench-h100"], "the noxfile has none"),
+        (FLEET, ["gpu", "bench-h100"], "bench-h100 has nothing to time"),
         (FLEET, ["compile-h100"], "has nothing to compile"),
         (f"needs_gpu = true\n{FLEET}", ["hosted"], "add a card of the fleet, or gpu"),
         (VARIANTS, ["h100-odl"], "did you mean 'h100-old'?"),

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from kernlane.config.columns import BOUNDS, column_name
+from kernlane.config.columns import BOUNDS, bench_column, column_name
 from kernlane.config.settings import Project
 from kernlane.config.variants import DEFAULT
 from kernlane.schedulers.fleet import Posting, find_column, named_columns, pools_of, postings
@@ -13,7 +13,7 @@ from kernlane.util.noxfiles import defines_session
 from kernlane.util.typed_data import plain
 
 EVERYTHING = ("all",)
-_GROUPS = ("all", "hosted", "compile", "gpu", BOUNDS)
+_GROUPS = ("all", "hosted", "compile", "gpu", "bench", BOUNDS)
 _CPU_BOUNDS = column_name("cpu", sanitize=BOUNDS)
 _MAX_JOBS = 256
 
@@ -28,6 +28,7 @@ class Job:
     shards: int | None = None
     engine: str | None = None
     stage: str | None = None
+    compares: bool = False  # Its session takes `--against`.
 
 
 def list_jobs(
@@ -83,22 +84,23 @@ class _Planner:
                 yield replace(job, name=f"{word}-{job.shard}", session=word, column=word)
         elif verb == "compile" and find_column(self.project, name)[0].can_compile:
             yield self._compile(name)
-        elif verb == "bench" and self.project.table.find(name).has_card:
+        elif verb == "bench" and find_column(self.project, name)[0].has_card:
             yield self._bench(name)
         else:
             raise UsageError(f"{word!r} names no job; {suggest(word, {*_GROUPS, *columns})}")
 
     def _members(self, group: str) -> list[str]:
-        """Only what this project can run. `gpu` alone insists that there be a card."""
+        """Only what this project can run. `gpu` and `bench` insist that there be a card."""
         settings = self.project.settings
         cards = [t for t in map(self.project.table.find, settings.fleet) if t.has_card]
-        if group == "gpu" and not cards:
+        if group in ("gpu", "bench") and not cards:
             raise UsageError("the fleet has no cards; add a table such as [tool.kernlane.fleet.h100]")
         gpu = [card.name for card in cards]
         compiled = [f"compile-{card.name}" for card in cards if card.can_compile and settings.compile]
         hosted = compiled if settings.needs_gpu else ["cpu", *compiled]
         bounds = [] if settings.needs_gpu else [_CPU_BOUNDS]
-        return {"all": hosted + gpu, "hosted": hosted, "compile": compiled, "gpu": gpu, BOUNDS: bounds}[group]
+        groups = {"all": hosted + gpu, "hosted": hosted, "compile": compiled, "gpu": gpu, BOUNDS: bounds}
+        return (groups | {"bench": [bench_column(card) for card in gpu]})[group]
 
     def _postings(self, name: str) -> list[Posting]:
         target, _ = find_column(self.project, name)
@@ -130,13 +132,19 @@ class _Planner:
         if self.project.with_variant(variant).variant.sanitize:
             raise UsageError(f"compile runs no kernel, so it has no use for {variant}'s sanitizer")
         column = column_name(target.name, variant=variant, compile_only=True)
-        return Job(column, session=column, column=column)
+        return Job(column, session=column, column=column, compares=True)
 
-    def _bench(self, card: str) -> Job:
-        labels = _labels(self._postings(card)[0])
-        if not defines_session(self.project.root, "bench"):
-            raise UsageError(f"bench-{card} runs the nox session bench, and the noxfile has none; add one")
-        return Job(f"bench-{card}", "bench", labels=labels)
+    def _bench(self, name: str) -> Job:
+        """Without benchmarks for `kernlane bench`, the project's own session writes the `bench.json`."""
+        posting, column = self._postings(name)[0], bench_column(name)
+        _, variant = find_column(self.project, name)
+        if self.project.with_variant(variant).variant.sanitize:
+            raise UsageError(f"bench cannot time anything under {variant}'s sanitizer")
+        if self.project.settings.bench:
+            return Job(column, column, column, _labels(posting), engine=posting.engine, compares=True)
+        if variant or not defines_session(self.project.root, "bench"):
+            raise UsageError(f'{column} has nothing to time; set bench = ["PATH"] in [tool.kernlane]')
+        return Job(column, "bench", labels=_labels(posting))
 
 
 def _labels(posting: Posting) -> tuple[str, ...]:
