@@ -89,7 +89,7 @@ def _bar(row: BenchmarkRow, line: float) -> Bar:
         raise UsageError(f"the row {row.name!r} has no peer; run the benchmark without --no-peers")
     peer = min(row.peers, key=lambda name: row.peers[name].microseconds)
     factor = row.peers[peer].microseconds / row.ours.microseconds
-    return Bar(shown(row.name, 42), shown(peer, 22), factor, line)
+    return Bar(shown(row.name, 42), shown(peer, 25), factor, line)
 
 
 def main(words: list[str] | None = None) -> None:

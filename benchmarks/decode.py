@@ -8,7 +8,7 @@ import torch
 import kernlane_kernels
 import kernlane_refs
 
-from . import conv_kda
+from . import conv_kda, peers
 from .case import DEVICE, Case, Row, offsets_of, shuffled_slots, size_of
 from .delta_inputs import LOWER_BOUND, assert_output_and_state, gdn_inputs, kda_gate, kda_inputs, states
 
@@ -54,7 +54,8 @@ def kda_decode(requests: int, length: int, heads: int = 64) -> Case:
         assert_output_and_state(ours(), expected)
 
     peer_output = torch.empty_like(inputs.v)  # without one, the peer spends a launch on zeroing its own
-    return Case(ours, {"FLA": peer}, check, size_of(*inputs, inputs.v, pool, pool[:requests]))
+    others = peers.kda_decode(inputs, a_log, bias, pool, length, batch)
+    return Case(ours, {"FLA": peer, **others}, check, size_of(*inputs, inputs.v, pool, pool[:requests]))
 
 
 def gdn_decode(requests: int, key_heads: int = 16, heads: int = 32) -> Case:
@@ -75,7 +76,8 @@ def gdn_decode(requests: int, key_heads: int = 16, heads: int = 32) -> Case:
     def check() -> None:
         assert_output_and_state(ours(), kernlane_refs.fused_recurrent_gated_delta_rule(*inputs, **options))
 
-    return Case(ours, {"FLA": peer}, check, size_of(*inputs, inputs.v, state, state))
+    others = peers.gdn_decode(inputs, state)
+    return Case(ours, {"FLA": peer, **others}, check, size_of(*inputs, inputs.v, state, state))
 
 
 ROWS = [

@@ -10,6 +10,7 @@ import kernlane_kernels
 import kernlane_refs
 from kernlane import assert_matches
 
+from . import peers
 from .case import DEVICE, HEAD_SIZE, Case, Row, normal, size_of
 
 KEY_HEADS, BLOCK_SIZE, LIST_LENGTH = 4, 64, 16
@@ -46,7 +47,8 @@ def selection(heads: int, tokens: int, make_lists: Callable[[int], torch.Tensor]
     k, v = normal(2, 1, KEY_HEADS, tokens, HEAD_SIZE)
     lists = make_lists(tokens)
     dense = partial(scaled_dot_product_attention, q, k, v, is_causal=True, enable_gqa=True)
-    return _case(q, k, v, lists, size_of(k, v), {"dense causal SDPA": dense})
+    others = peers.nsa(q, k, v, lists, BLOCK_SIZE)
+    return _case(q, k, v, lists, size_of(k, v), {"dense causal SDPA": dense, **others})
 
 
 def decoding(heads: int, requests: int, keys: int) -> Case:

@@ -78,10 +78,11 @@ def gdn_prefill(inputs: DeltaInputs, state: torch.Tensor) -> Peers:
 
 
 def nsa(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, lists: torch.Tensor, block_size: int) -> Peers:
-    """Of one sequence, as [tokens, heads, ...]. TileOPs serves only groups of 16 query heads."""
-    tokens = len(q)
+    """Of one sequence. TileOPs serves only groups of a multiple of 16 query heads."""
     if q.shape[1] // k.shape[1] % 16:
         return {}
+    q, k, v, lists = (tensor[0].transpose(0, 1).contiguous() for tensor in (q, k, v, lists))
+    tokens = len(q)
     places = torch.arange(tokens, dtype=torch.int32, device=DEVICE)
     arguments = (
         *(q, k, v, lists.clamp(min=0), (lists >= 0).sum(-1, dtype=torch.int32), offsets_of([tokens])),
@@ -95,7 +96,9 @@ def _tileops_gdn(inputs: DeltaInputs, state: torch.Tensor) -> Callable[[], objec
     return _tileops("linear_attention", "GDNFwdOp", arguments, use_qk_l2norm_in_kernel=True)
 
 
-def _tileops(module: str, name: str, arguments: tuple[object, ...], **options: object) -> Callable[[], object]:
+def _tileops(
+    module: str, name: str, arguments: tuple[object, ...], **options: object
+) -> Callable[[], object]:
     """An operator is an object, which keeps its compiled kernels."""
     operator = functools.cache(lambda: getattr(import_module(f"tileops.{module}"), name)(**options))
     return lambda: operator()(*arguments)

@@ -6,6 +6,7 @@ from typing import Any
 import kernlane_kernels
 import kernlane_refs
 
+from . import peers
 from .case import Case, Row, offsets_of, size_of
 from .delta_inputs import LOWER_BOUND, assert_output_and_state, gdn_inputs, kda_gate, kda_inputs, states
 
@@ -75,7 +76,7 @@ def gdn_prefill(key_heads: int, heads: int, batch: int, tokens: int) -> Case:
 
     return Case(
         ours,
-        {"FLA": peer},
+        {"FLA": peer, **peers.gdn_prefill(inputs, state)},
         check,
         size_of(*inputs, inputs.v, state, state),
         shortened=partial(shortened, ours),

@@ -1,4 +1,4 @@
-"""The chart that `benchmarks.chart` draws from a bench.json."""
+"""The chart and the tables that are made from a bench.json."""
 
 import json
 from pathlib import Path
@@ -72,3 +72,50 @@ def test_bad_input_gets_one_line_and_changes_no_file(chart, tmp_path, capsys, te
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
+@pytest.fixture
+def figures(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY)
+    monkeypatch.chdir(tmp_path)
+    from benchmarks.figures import main
+
+    pages = tmp_path / "README.md", tmp_path / "docs/kernels/benchmarks.md"
+    pages[1].parent.mkdir(parents=True)
+    for page, marker in zip(pages, ["rows and losses: VDN", "rows: VDN|KDA"], strict=True):
+        page.write_text(f"Before.\n<!-- {marker} -->\nold\n<!-- end of rows -->\nAfter.\n")
+
+    def rewrite(*rows):
+        Path("bench.json").write_text(bench(*rows).replace("H100 <&>", "NVIDIA H100 80GB HBM3"))
+        main(["bench.json"])
+        return [page.read_text().splitlines()[4:-2] for page in pages]
+
+    return rewrite
+
+
+def test_the_tables_take_the_fastest_peer_of_any_run_and_show_each_loss(figures):
+    rows = row("VDN, 77 matrices", 28, torch=265), row("KDA lost", 10, FLA=5), row("KDA alone", 1)
+    readme, page = figures(*rows, row("KDA decode, 1 request", 5, FLA=20))
+    assert readme == [
+        "| VDN, 77 matrices | 0.0 | 28.0 | SGLang 56.0 | 2.00× |",
+        "| KDA lost | 0.0 | 10.0 | FLA 5.0 | **0.50×** |",
+    ]
+    assert page[0] == f"{readme[0]} torch 265 |"
+    assert "none measured" in page[2]
+    assert "FLA 20.0 | 4.00×" in page[3], "this run's time replaces the earlier one"
+    assert "2.00× SGLang" in "".join(ElementTree.parse("docs/kernels/speed.svg").getroot().itertext())
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([row("VDN", 1, a=1), row("NSA", 2, a=1)], "takes the row 'NSA'"),
+        ([row("VDN", 1, a=1), {"name": "KDA", "error": "wrong"}], "KDA: wrong"),
+        ([row("KDA", 1, a=1)], "no row matches 'VDN'"),
+    ],
+)
+def test_no_row_is_left_out_in_silence(figures, capsys, rows, message):
+    with pytest.raises(SystemExit, match="2"):
+        figures(*rows)
+    assert message in capsys.readouterr().err
+    assert "\nold\n" in Path("docs/kernels/benchmarks.md").read_text()
