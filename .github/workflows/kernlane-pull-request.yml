@@ -23,5 +23,7 @@ jobs:
         ${{ contains(github.event.pull_request.labels.*.name, 'gpu') && 'gpu' || '' }}
       variants: ${{ vars.KERNLANE_PULL_REQUEST_VARIANTS }}
       stage: ${{ vars.KERNLANE_PULL_REQUEST_STAGE }}
+      # The label `all-tests` asks for the whole suite.
+      affected-only: ${{ contains(github.event.pull_request.labels.*.name, 'all-tests') == false }}
     secrets:
       KERNLANE_SECRETS: ${{ secrets.KERNLANE_SECRETS }}

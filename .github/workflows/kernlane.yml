@@ -16,6 +16,10 @@ on:
         description: Leave out files that are registered only for other stages
         type: string
         default: ""
+      affected-only:
+        description: Run only the tests affected by what has changed since the last nightly run
+        type: boolean
+        default: false
     secrets:
       KERNLANE_SECRETS:
         description: Lines of NAME=VALUE, for the variables that pass_env names
@@ -50,7 +54,7 @@ jobs:
           path: ${{ runner.temp }}/history
           key: kernlane-history-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: kernlane-history-
-      - name: List the jobs, and freeze the durations that every shard plans by
+      - name: List the jobs, and freeze the durations and dependencies that every shard plans by
         id: fleet
         env:
           TARGETS: ${{ inputs.targets }}
@@ -95,12 +99,15 @@ jobs:
           SHARDS: ${{ matrix.shards }}
           ENGINE: ${{ matrix.engine }}
           STAGE: ${{ matrix.stage }}
+          # Only jobs that run tests have a shard.
+          AFFECTED_ONLY: ${{ inputs.affected-only && matrix.shard || '' }}
           KERNLANE_SECRETS: ${{ secrets.KERNLANE_SECRETS }}
         # With `exec`, a cancel's signal reaches nox, and not only the shell.
         run: >-
           exec ./noxw -s "$SESSION" -- --out "$RUNNER_TEMP/runs/$NAME"
           ${ENGINE:+--engine="$ENGINE"} ${STAGE:+--stage="$STAGE"}
           ${SHARD:+--shard "$SHARD" --shards "$SHARDS" --durations "$RUNNER_TEMP/plan/durations.json"}
+          ${AFFECTED_ONLY:+--changed-since "$RUNNER_TEMP/plan"}
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:

@@ -165,6 +165,12 @@ def _run() -> _Parser:
         default=0,
         help="retry a bad test; a pass is then flaky",
     )
+    add(
+        "--changed-since",
+        metavar="DIR",
+        type=Path,
+        help="run only the tests affected by what has changed since this run, or this history's nearest",
+    )
     add("--resume", action="store_true", help="run only what the run in --out is missing")
     add("--sanitize", choices=SANITIZERS, help="check memory accesses: bounds on cpu, the others on a card")
     _add_limits(parser)
@@ -236,8 +242,8 @@ def _fleet() -> _Parser:
     )
     _add_variants(parser)
     add("--stage", metavar="NAME", help="the stage of every job whose variant has none")
-    add("--history", metavar="DIR", type=Path, help="take the durations from the runs here")
-    add("--out", metavar="DIR", type=Path, help="gets durations.json, for every shard to plan by")
+    add("--history", metavar="DIR", type=Path, help="take the durations and dependencies from the runs here")
+    add("--out", metavar="DIR", type=Path, help="gets them, for every shard to plan by")
     add("--github", action="store_true", help="also set the step's outputs")
     return parser
 

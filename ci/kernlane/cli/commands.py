@@ -38,6 +38,7 @@ from kernlane.schedulers.github.publish import publish
 from kernlane.schedulers.github.runner import guarded_log, set_outputs
 from kernlane.schedulers.github.secrets import receive_secrets
 from kernlane.schedulers.slurm import Submission
+from kernlane.selection.shelf import freeze_records
 from kernlane.util.errors import CannotRunError, KernlaneError, UsageError
 from kernlane.util.stamped_files import check_out_folder
 from kernlane.util.stdout import make_stdout_forgiving
@@ -234,10 +235,14 @@ def _matrix(arguments: Namespace) -> int:
 
 def _fleet(arguments: Namespace) -> int:
     words = _split(arguments.targets) or EVERYTHING
-    jobs = list_jobs(load_project(Path.cwd()), words, _split(arguments.variants), arguments.stage)
+    project = load_project(Path.cwd())
+    jobs = list_jobs(project, words, _split(arguments.variants), arguments.stage)
     if arguments.out:
         check_out_folder(arguments.out)
         write_durations(arguments.history, arguments.out / layout.DURATIONS)
+        if arguments.history:
+            columns = {job.column for job in jobs if job.column}
+            freeze_records(arguments.history, arguments.out, columns, project.root)
     elif arguments.history:
         raise UsageError("--history gives durations, which need a folder to go to; add --out DIR")
     if arguments.github:

@@ -63,6 +63,7 @@ class Options:
     resume: bool = False
     sanitize: str | None = None
     durations: Path | None = None
+    changed_since: Path | None = None
     out: Path | None = None
 
 

@@ -19,6 +19,12 @@ MAX_PERCENT = 1000
 _OTHER_ROOT_MARKS = ("pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg", ".git")
 
 
+def covers(pattern: str, test_id: str) -> bool:
+    """The pattern is an id, or a folder, file or function that holds it. Only `*` is special in it."""
+    expression = ".*".join(map(re.escape, pattern.removeprefix("./").rstrip("/").split("*")))
+    return re.match(rf"{expression}($|::|\[|/)", test_id) is not None
+
+
 @dataclass(frozen=True)
 class KnownFailure:
     test: str
@@ -32,9 +38,7 @@ class KnownFailure:
             raise ValueError("test and link must not be empty")
 
     def covers(self, test_id: str) -> bool:
-        """`test` is an id, or a folder, file or function that holds it. Only `*` is special in it."""
-        pattern = ".*".join(map(re.escape, self.test.rstrip("/").split("*")))
-        return re.match(rf"{pattern}($|::|\[|/)", test_id) is not None
+        return covers(self.test, test_id)
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,7 @@ class Settings:
     caches: tuple[str, ...] = ()
     network: bool = False
     needs_gpu: bool = False
+    always_run: tuple[str, ...] = ()
     variants: dict[str, Variant] = field(default_factory=dict)
     known_failures: tuple[KnownFailure, ...] = ()
     fleet: dict[str, Pool] = field(default_factory=dict)

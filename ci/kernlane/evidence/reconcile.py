@@ -64,6 +64,7 @@ def reconcile(
     # The cheapest evidence first: the interpreter, then cards, then compile checks.
     names = sorted(kinds, key=lambda name: (kinds[name] is not Kind.CPU, kinds[name] is Kind.COMPILE, name))
     columns = tuple(_column(name, kinds[name], evidence, one_shard) for name in names)
+    notes += [f"{c.name}: {note}" for c in columns for affected in c.affected for note in affected.notes]
     notes += [_shard_note(shard) for shard in evidence.shards if one_shard]
     problems = list(evidence.problems) or ([] if columns else ["no run of tests was given"])
     if mixture := _mixed_revisions(evidence.shards):
@@ -129,18 +130,22 @@ def _column(name: str, kind: Kind | None, evidence: Evidence, one_shard: bool) -
         for plan, number, problem in _absent_shards(shards):
             problems.append(problem)
             results += [Result(test, State.MISSING, message=problem) for test in plan.ids(number)]
-    if any(not any(shard.plan.shards) and not shard.plan.settled for shard in shards):
+    if any(not (any(s.plan.shards) or s.plan.settled or s.plan.unaffected) for s in shards):
         problems.append("no test was selected; check the paths, --stage and the arguments for pytest")
     # One shard of several may get only skips, as long as the column does better.
     has_siblings = one_shard and any(len(s.plan.shards) > 1 and any(s.plan.shards) for s in shards)
-    if not (has_siblings or problems):
+    if not (has_siblings or problems or any(shard.plan.unaffected for shard in shards)):
         problems += _idle(results)
     shards.sort(key=lambda shard: shard.manifest.shard)
     manifests, loads = tuple(shard.manifest for shard in shards), tuple(map(_load, shards))
     planned = (case for shard in shards for case in shard.plan.shards[shard.manifest.shard - 1])
     parameters = {case.id: case.parameters for case in planned if case.parameters}
     distinct = tuple(dict.fromkeys(problems))
-    return Column(name, kind, worst_by_id(results), distinct, manifests, loads, parameters=parameters)
+    affected = tuple({s.manifest.plan_digest: s.plan.affected for s in shards if s.plan.affected}.values())
+    for each in affected:
+        results = [replace(r, reason=r.reason or each.reason_for(r.id)) for r in results]
+    by_id = worst_by_id(results)
+    return Column(name, kind, by_id, distinct, manifests, loads, parameters=parameters, affected=affected)
 
 
 def _imported_column(name: str, reports: Sequence[ImportedReport]) -> Column:

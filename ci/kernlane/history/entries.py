@@ -111,7 +111,7 @@ def column_entry(column: Column, now: str) -> ColumnEntry:
         revision=", ".join(dict.fromkeys(str(manifest.source) for manifest in manifests)),
         selection=digest(selections),
         setup=digest(setups) if setups else "",
-        is_whole=not column.problems,
+        is_whole=not (column.problems or column.unaffected),
         states={r.id: r.state for r in results},
         seconds={r.id: r.seconds for r in results if r.seconds},
         peak_gpu_bytes={r.id: r.peak_gpu_bytes for r in results if r.peak_gpu_bytes},

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernlane.config.request import Kind
+from kernlane.model.affected import Affected
 from kernlane.model.machine_code import CodeComparison
 from kernlane.model.manifest import Manifest
 from kernlane.model.plan import Measurement
@@ -51,7 +52,13 @@ class Column:
     loads: tuple[Load, ...] = ()  # One for each manifest.
     imports: tuple[str, ...] = ()  # In place of manifests, the identities of other producers' files.
     parameters: dict[str, str] = field(default_factory=dict)  # Of each test, as in `Case`.
+    affected: tuple[Affected, ...] = ()  # Of each of its runs that had --changed-since.
     past: ColumnPast | None = None  # If the history has an earlier run of it.
+
+    @cached_property
+    def unaffected(self) -> list[str]:
+        """The tests that were left out. They have no result."""
+        return sorted({test for each in self.affected for test in each.unaffected} - self.results.keys())
 
     def onset(self, test: str) -> Onset | None:
         return self.past.onsets.get(test) if self.past else None
@@ -91,6 +98,7 @@ class Matrix:
         ran = {
             t for c in self.columns for t, result in c.results.items() if left and result.state not in idle
         }
+        ran.update(test for column in self.columns for test in column.unaffected)  # Left out on purpose.
         return sorted(left - ran - holders(ran))
 
 
@@ -139,7 +147,10 @@ def _column_json(column: Column) -> dict[str, Any]:
         | plain(load)
         for manifest, load in zip(column.manifests, column.loads, strict=True)
     ]
-    return {"kind": column.kind, "counts": count_states(column.results.values()), "shards": shards}
+    counts = {str(state): count for state, count in count_states(column.results.values()).items()}
+    counts |= {"unaffected": len(column.unaffected)} if column.unaffected else {}
+    left_out = {"unaffected": column.unaffected} if column.affected else {}
+    return {"kind": column.kind, "counts": counts, "shards": shards} | left_out
 
 
 def _cell_json(result: Result) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from kernlane.model.affected import Affected
 from kernlane.model.results import Result
 
 
@@ -27,6 +28,11 @@ class Plan:
     shards: tuple[tuple[Case, ...], ...]
     # Files whose fate was decided at collection: skipped, or broken on import. Shard 1 reports them.
     settled: tuple[Result, ...] = ()
+    affected: Affected | None = None  # Under --changed-since.
+
+    @property
+    def unaffected(self) -> tuple[str, ...]:
+        return self.affected.unaffected if self.affected else ()
 
     def ids(self, shard: int) -> list[str]:
         """What the shard, counted from 1, must report."""

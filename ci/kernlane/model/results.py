@@ -70,6 +70,7 @@ class Result:
     output: str = ""
     log: str = ""  # Relative to the shard's folder in a shard, and to the report's in a matrix.
     repro: str = ""  # In a matrix, the command that runs a bad test again.
+    reason: str = ""  # In a matrix, why --changed-since ran the test.
     undeclared_skip: bool = False
     out_of_memory: bool = False
     teardown_failed: bool = False

@@ -15,6 +15,7 @@ from kernlane.evidence.runfolder import gather
 from kernlane.history import with_history
 from kernlane.model.matrix import Matrix
 from kernlane.report import write_report
+from kernlane.selection.shelf import shelve
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.stamped_files import check_out_folder, resolved
 
@@ -44,7 +45,8 @@ def merge(
     folders, files = _sorted_inputs(inputs)
     _check_not_replaced(files, out)
     # `results/*` may also name the history.
-    evidence = gather([f for f in folders if not history or resolved(f) != resolved(history)], out.resolve())
+    folders = [folder for folder in folders if not history or resolved(folder) != resolved(history)]
+    evidence = gather(folders, out.resolve())
     _check_labels(files, evidence)
     evidence = replace(evidence, imported=tuple(map(import_junit, files)))
     _check_expected(expect, evidence)
@@ -53,6 +55,8 @@ def merge(
         settings = load_project(Path.cwd()).settings
         fail_slower, keep = settings.fail_slower_benchmarks, settings.history_runs
         matrix = with_history(matrix, history, fail_slower=fail_slower, keep=keep, is_chosen=bool(expect))
+        with contextlib.suppress(OSError):  # The matrix already says that the history cannot be written.
+            shelve(history, folders, matrix.columns, keep)
     write_report(matrix, out)
     return matrix
 

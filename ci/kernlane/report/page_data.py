@@ -121,9 +121,15 @@ class _Details:
         self._bytes = 0
 
     def number(self, result: Result, changes: tuple[Change, ...]) -> int:
-        whole = kept = (result.message, result.output, changes, result.kernels)
+        whole = kept = (result.message, result.output, changes, result.kernels, result.reason)
         if self._bytes >= _WHOLE:
-            kept = (first_line(result.message[:1000], 160) if self._bytes < _FIRST_LINES else "", "", (), ())
+            kept = (
+                first_line(result.message[:1000], 160) if self._bytes < _FIRST_LINES else "",
+                "",
+                (),
+                (),
+                "",
+            )
         key = (kept != whole, result.log, _around_id(result) if result.repro else (), *kept)
         if (number := self._numbers.get(key)) is not None:
             return number
@@ -148,6 +154,7 @@ def _detail(
     output: str,
     changes: Sequence[Change],
     kernels: Sequence[CompiledKernel],
+    reason: str,
 ) -> str:
     too_long = sum(map(len, repro)) > EXCERPT_LIMIT  # Part of a command is worse than none.
     detail = {
@@ -158,6 +165,7 @@ def _detail(
         "message": stack_pieces(message),
         "output": stack_pieces(output),
         "changes": [(change.trend, shown(change.detail)) for change in changes],
+        "reason": shown(reason),
         "kernels": [
             (shown(k.name), shown(k.setting), k.shared_bytes, k.registers, k.spilled_bytes)
             for k in kernels[:_MAX_KERNELS]

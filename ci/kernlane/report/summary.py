@@ -71,7 +71,10 @@ class Summary:
 def summarise(matrix: Matrix) -> Summary:
     results = [result for column in matrix.columns for result in column.results.values()]
     tables = [_results_table(matrix), _kernels_table(matrix), *map(_comparison_table, comparisons(matrix))]
-    counts = [_tally(results).text if results else "nothing ran", *_beyond_tests(matrix)]
+    counts = [_tally(results).text if results else "nothing ran"]
+    if unaffected := sum(len(column.unaffected) for column in matrix.columns):
+        counts.append(f"{unaffected:,} unaffected")
+    counts += _beyond_tests(matrix)
     causes = analyse(matrix).causes
     return Summary(
         verdict=matrix.verdict,
@@ -179,6 +182,10 @@ def _stack(manifest: Manifest) -> str:
     return f"{'unpinned' if manifest.unpinned else manifest.target.stack}, on the host"
 
 
+def _unaffected(column: Column) -> str:
+    return counted(len(column.unaffected), "test") if column.unaffected else ""
+
+
 def _tolerance(column: Column) -> str:
     shares = [
         r.tolerance_used for r in column.results.values() if r.tolerance_used is not None and r.state.is_pass
@@ -201,7 +208,7 @@ _HEAD = {
     "torch": _from_manifests(lambda manifest: manifest.versions.get("torch")),
     "triton": _from_manifests(lambda manifest: manifest.versions.get("triton")),
 }
-_FOOT = {"most tolerance used": _tolerance, "peak GPU memory": _memory}
+_FOOT = {"unaffected": _unaffected, "most tolerance used": _tolerance, "peak GPU memory": _memory}
 
 
 def _kernels_table(matrix: Matrix) -> Table:
@@ -239,6 +246,7 @@ def _sections(matrix: Matrix) -> Iterator[Section]:
         for result in column.results.values():
             cells[result.state].append((column.name, result))
     skipped, passed = cells[State.SKIPPED], cells[State.PASSED]
+    yield _section("Why tests ran", _why_run(matrix))
     yield _section("Skipped", _by_reason((c, r) for c, r in skipped if not r.undeclared_skip))
     yield _section("Undeclared skips", _by_reason((c, r) for c, r in skipped if r.undeclared_skip))
     yield _section("Ran on no column", _by_function(matrix.ran_nowhere()))
@@ -285,6 +293,11 @@ def _by_reason(cells: Iterable[tuple[str, Result]]) -> list[Entry]:
         Entry(f"{column}: {reason} ({tests[0] if len(tests) == 1 else counted(len(tests), 'test')})")
         for (column, reason), tests in groups.items()
     ]
+
+
+def _why_run(matrix: Matrix) -> list[Entry]:
+    cells = ((column.name, result) for column in matrix.columns for result in column.results.values())
+    return _by_reason((column, replace(r, message=r.reason)) for column, r in cells if r.reason)
 
 
 def _by_function(tests: Iterable[str]) -> list[Entry]:

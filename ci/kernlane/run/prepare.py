@@ -8,22 +8,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernlane.build.project import built
-from kernlane.config.request import Kind, Request
+from kernlane.config.request import Request
 from kernlane.contract import layout
 from kernlane.contract.allotment import lane_width
 from kernlane.engines.choose import open_engine
 from kernlane.evidence.runfolder import RunFolder, ShardFolder
+from kernlane.model.affected import Affected
 from kernlane.model.hardware import Machine
 from kernlane.model.manifest import Manifest
 from kernlane.model.matrix import read_measurements
-from kernlane.model.plan import Measurement, Plan, balance, with_measurements
+from kernlane.model.plan import Case, Measurement, Plan, balance, with_measurements
 from kernlane.model.results import BUILD, Result
 from kernlane.preflight import preflight
 from kernlane.preflight.gpu_locks import claim_for_setup
 from kernlane.run.launcher import Launcher
 from kernlane.run.policy import Policy
 from kernlane.run.probe import Testbed, set_up
-from kernlane.selection.files import digests_of, listed_files
+from kernlane.selection.tracking import Tracking
 from kernlane.source.snapshot import Source, listed, read_source
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.stamped_files import DamagedFileError, is_ours
@@ -37,7 +38,6 @@ class Prepared:
     machine: Machine
     plan: Plan
     shards: dict[ShardFolder, Manifest]
-    files: dict[str, str]  # The digest of each, before any test could change it.
 
 
 def find_measurements(request: Request) -> dict[str, Measurement]:
@@ -61,14 +61,13 @@ def prepare(
     folder: RunFolder,
     policy: Policy,
     measured: dict[str, Measurement],
+    tracking: Tracking | None,
     cancelled: threading.Event,
     held: contextlib.ExitStack,
 ) -> Prepared:
     """The project's build stays in place until `held` is closed."""
     site = preflight(request)
     source = read_source(request.project.root)
-    is_traced = request.kind is not Kind.COMPILE and not request.options.bench
-    files = digests_of(request.project.root, listed_files(request.project.root) if is_traced else ())
     engine = open_engine(request, site.runtime, cancelled)
     build = held.enter_context(built(request, engine, site.machine.gpus, folder.setup, cancelled))
     with claim_for_setup(site.machine.gpus, cancelled):
@@ -88,7 +87,11 @@ def prepare(
             plan, shards = Plan(balance((), request.shards or 1), (_located(build.failure, folder),)), {}
             folder.clear_old_results(len(plan.shards))
         else:
-            plan, shards = _plan(request, testbed.launcher, folder, policy, measured), {}
+            cases, settled = _collect(request, testbed.launcher, folder, policy)
+            conditions, tests = _manifest(request, testbed, source, Plan(()), 1), [case.id for case in cases]
+            affected = tracking.choose(tests, conditions, testbed.launcher.root) if tracking else None
+            plan, shards = _plan(request, testbed.launcher, with_measurements(cases, measured), affected), {}
+            plan = replace(plan, settled=settled)
             folder.clear_old_results(len(plan.shards))
     for number in [folder.only] if folder.only else range(1, len(plan.shards) + 1):
         if (shard := folder.shard(number, len(plan.shards))) not in shards:
@@ -97,7 +100,7 @@ def prepare(
             if build.failure and number > 1:  # Shard 1 may be on a machine where the build works.
                 shard.journal().append(plain(_located(build.failure, folder)))
     _say_what_is_stored(source)
-    return Prepared(replace(testbed.launcher, traced=is_traced), testbed.machine, plan, shards, files)
+    return Prepared(replace(testbed.launcher, traced=bool(tracking)), testbed.machine, plan, shards)
 
 
 def _was_never_built(shard: ShardFolder) -> bool:
@@ -147,17 +150,21 @@ def _manifest(request: Request, testbed: Testbed, source: Source, plan: Plan, sh
     )
 
 
-def _plan(
-    request: Request, launcher: Launcher, folder: RunFolder, policy: Policy, measured: dict[str, Measurement]
-) -> Plan:
+def _collect(
+    request: Request, launcher: Launcher, folder: RunFolder, policy: Policy
+) -> tuple[tuple[Case, ...], tuple[Result, ...]]:
+    """The cases, and the files whose fate is settled already."""
     collected, settled = launcher.collect(folder.setup)
     stage = request.selection.stage
     if stage and collected.stages and stage not in collected.stages:
         raise UsageError(f"no file is registered for the stage {stage!r}; {suggest(stage, collected.stages)}")
-    cases = with_measurements(collected.cases, measured)
+    return collected.cases, tuple(policy.judge(_located(result, folder)) for result in settled)
+
+
+def _plan(request: Request, launcher: Launcher, cases: Sequence[Case], affected: Affected | None) -> Plan:
     count = request.shards or max(1, len(launcher.job.gpus) // lane_width(cases))
-    located = [_located(result, folder) for result in settled]
-    return Plan(balance(cases, count), tuple(map(policy.judge, located)))
+    left_out = set(affected.unaffected if affected else ())
+    return Plan(balance([case for case in cases if case.id not in left_out], count), affected=affected)
 
 
 def _resumed(

@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane.config.request import Request
+from kernlane.config.request import Kind, Request
 from kernlane.contract import layout
 from kernlane.contract.allotment import divide_machine, lane_width
 from kernlane.evidence.reconcile import Evidence, reconcile
@@ -25,7 +25,7 @@ from kernlane.run.policy import Policy
 from kernlane.run.prepare import Prepared, find_measurements, prepare
 from kernlane.run.resume import has_run_to_resume, take_over
 from kernlane.run.shard_results import Ledger
-from kernlane.selection.record import write_records
+from kernlane.selection.tracking import Tracking
 from kernlane.util.errors import CannotRunError, UsageError
 from kernlane.util.full_disk import write_record_over
 from kernlane.util.scratch import clear_abandoned
@@ -50,10 +50,12 @@ def run(
         # A resume that is refused leaves the run that it was to continue as it is.
         resuming = request.options.resume and has_run_to_resume(folder)
         request = replace(request, options=replace(request.options, resume=resuming))
+        is_traced = request.kind is not Kind.COMPILE and not request.options.bench
+        tracking = Tracking.begin(request) if is_traced else None
         if not resuming:
             _report_unplanned(request, folder, _KILLED)
         try:
-            prepared = prepare(request, folder, policy, measured, cancelled, held)
+            prepared = prepare(request, folder, policy, measured, tracking, cancelled, held)
         except CannotRunError as error:
             return _report_unplanned(request, folder, str(error))
         except UsageError as error:
@@ -64,8 +66,8 @@ def run(
             _report_unplanned(request, folder, _KILLED)
         try:
             _run_shards(request, prepared, folder, policy)
-            if prepared.launcher.traced and not cancelled.is_set():
-                write_records(prepared.shards, request.project.root, prepared.files)
+            if tracking and not cancelled.is_set():
+                tracking.finish(prepared.shards, prepared.plan, prepared.launcher.root)
             matrix = reconcile(read_evidence(prepared.shards, folder.path), one_shard=bool(folder.only))
             matrix = finish(prepared, matrix) if finish else matrix
             write_report(matrix, folder.path)

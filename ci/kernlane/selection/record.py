@@ -12,12 +12,10 @@ from kernlane.evidence.runfolder import ShardFolder, shards_in
 from kernlane.model.conditions import Conditions, conditions_of
 from kernlane.model.manifest import Manifest
 from kernlane.model.results import TEST_PROCESS, Result, State
-from kernlane.selection.files import digests_of, outlines_of
+from kernlane.selection.files import Files, outlines_of
 from kernlane.util.jsonl import Journal
 from kernlane.util.stamped_files import DamagedFileError, read_record, write_record
 from kernlane.util.typed_data import parse
-
-_NO_DIGEST = "edited during the run"
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,7 @@ class Record:
     machine: Conditions
     suite: tuple[str, ...]  # The paths and scripts that the run was given.
     files: dict[str, str]  # The digest of each.
+    unlisted: tuple[str, ...]  # Those of them that are known only because a test used them.
     definitions: dict[str, dict[str, str]]  # Of each Python file that a test may have used, their digests.
     tests: dict[str, Tested]
     links: dict[str, tuple[str, ...]]
@@ -54,6 +53,9 @@ class Record:
     def loaded(self) -> set[str]:
         return {*self.watched, *self.unwatched}
 
+    def only(self, tests: Iterable[str]) -> "Record":
+        return replace(self, tests={test: self.tests[test] for test in tests})
+
 
 def software_of(manifest: Manifest) -> Conditions:
     """All but the source and the machine that could change a result. A stage only leaves files out."""
@@ -66,16 +68,20 @@ def machine_of(manifest: Manifest) -> Conditions:
     return {"the list of cards": cards or "empty", "the driver": manifest.machine.driver or "absent"}
 
 
-def write_records(shards: Mapping[ShardFolder, Manifest], root: Path, before: dict[str, str]) -> None:
-    """Give each shard the record of its tests. `before` has the files' digests as the run began."""
+def write_records(shards: Mapping[ShardFolder, Manifest], files: Files, kept: Record | None) -> None:
+    """Give each shard the record of its tests. The first also gets those of `kept`, which did not run."""
     # Shards that share a lane share its attempts.
-    files = [file for shard in shards for file in shard.path.glob(f"{layout.ATTEMPT.glob}/{layout.TRACES}")]
-    traces = [parse(Trace, line, file.name) for file in files for line in Journal(file).read_new()[1:]]
+    paths = [path for shard in shards for path in shard.path.glob(f"{layout.ATTEMPT.glob}/{layout.TRACES}")]
+    traces = [parse(Trace, line, path.name) for path in paths for line in Journal(path).read_new()[1:]]
+    if kept:
+        used = _union(test.uses.split("\n") for test in kept.tests.values())
+        traces.append(Trace("", used, kept.links, kept.watched, kept.unwatched, kept.packages))
     uses = _merged({trace.test: trace.uses} for trace in traces)
-    common = _without_tests(next(iter(shards.values())), traces, root, before)
+    common = _without_tests(next(iter(shards.values())), traces, files)
     for shard, manifest in shards.items():
         results = shard.read_journal(manifest.run).values()
         tests = {r.id: Tested(_own_state(r), r.seconds, "\n".join(uses.get(r.id, ()))) for r in results}
+        tests |= kept.tests if kept and manifest.shard == 1 else {}
         is_stray = any(r.id == TEST_PROCESS or r.shared_teardown_failed for r in results)
         record = replace(common, tests=tests, has_stray_fault=is_stray or shard.unfinished.exists())
         write_record(shard.path / layout.DEPENDENCIES, record, indent=None)
@@ -87,14 +93,13 @@ def _own_state(result: Result) -> State:
     return State.FAILED if is_excused else result.state
 
 
-def _without_tests(manifest: Manifest, traces: Sequence[Trace], root: Path, before: dict[str, str]) -> Record:
+def _without_tests(manifest: Manifest, traces: Sequence[Trace], files: Files) -> Record:
     links = _merged(trace.links for trace in traces)
     watched, unwatched = _union(t.watched for t in traces), _union(t.unwatched for t in traces)
     units = set[str]().union(*links.values(), *(trace.uses for trace in traces))
     touched = {*watched, *unwatched, *(name for name in units if "::" not in name)}
-    after = digests_of(root, [*before, *touched])
-    edited = {name for name, digest in before.items() if after.get(name) != digest}
-    outlines = outlines_of(root, (after.keys() if PROCESS in units else touched) - edited)
+    digests = files.digests(touched)
+    outlines = outlines_of(files.root, (set(digests) if PROCESS in units else touched) - files.edited)
     return Record(
         column=manifest.column,
         started=manifest.started,
@@ -103,7 +108,8 @@ def _without_tests(manifest: Manifest, traces: Sequence[Trace], root: Path, befo
         software=software_of(manifest),
         machine=machine_of(manifest),
         suite=(*manifest.selection.paths, *manifest.selection.scripts),
-        files=after | dict.fromkeys(edited, _NO_DIGEST),
+        files=digests,
+        unlisted=tuple(sorted(digests.keys() - files.listed.keys())),
         definitions={name: outline.digests() for name, outline in sorted(outlines.items())},
         tests={},
         links=links,
@@ -139,6 +145,7 @@ def joined(records: Sequence[Record]) -> Record:
     return replace(
         records[0],
         files={name: digest for record in records for name, digest in record.files.items()},
+        unlisted=_union(record.unlisted for record in records),
         definitions={name: each for record in records for name, each in record.definitions.items()},
         tests=dict(sorted(tests, key=lambda pair: -pair[1].state.rank)),
         links=_merged(record.links for record in records),

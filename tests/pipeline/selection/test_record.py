@@ -4,17 +4,14 @@ import pytest
 
 from kernlane.selection.reach import Reach
 from kernlane.selection.record import read_run
-from pipeline.support.traced_project import FILES, SETTINGS
 
 
 @pytest.fixture(scope="module")
-def reaching(new_sandbox):
-    project = new_sandbox().configure(SETTINGS).write(FILES)
-    assert project.run().code == 0
-    reach = Reach(read_run([project.root / "out"], "cpu"), project.root)
+def reaching(recorded):
+    reach = Reach(read_run([recorded.root / "out"], "cpu"), recorded.root)
 
     def tests_at(file, text):
-        (line,) = [number for number, line in enumerate(project.lines(file), 1) if text in line]
+        (line,) = [number for number, line in enumerate(recorded.lines(file), 1) if text in line]
         return [found.test.rpartition("::")[2] for found in reach.tests_at(file, line)]
 
     return tests_at

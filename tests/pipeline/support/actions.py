@@ -46,7 +46,7 @@ def _look_up(value, path):
 
 def evaluate(expression, context):
     def in_python(match):
-        token = {"&&": "and", "||": "or"}.get(match[0])
+        token = {"&&": "and", "||": "or", "false": "False"}.get(match[0])
         if token or match[0] in _FUNCTIONS or match[0].startswith("'"):
             return token or match[0]
         name, *path = match[0].split(".")

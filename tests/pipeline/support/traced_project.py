@@ -87,6 +87,9 @@ FILES = {
         import pytest
         from lib.caches import MAKERS
 
+        pytest.register_assert_rewrite("helpers")
+        import helpers
+
         @pytest.fixture(scope="session")
         def shared():
             return MAKERS["for_fixture"]()
@@ -129,6 +132,24 @@ FILES = {
 
         @pytest.mark.parametrize("name", ["shift", "seven"])
         def test_kernel_by_name(name): assert launched(getattr(kernels, name)) in (5, 7)
+    """,
+    "lib/unloaded.py": "def never(): pass\n",
+    "lib/for_child.py": "ANSWER = 42\n",
+    "lib/text.py": "WORDS = 1\n",
+    "helpers.py": "def rewritten(): pass\n",
+    "README.md": "# Read by a test\n",
+    "docs/page.md": "# Read by nobody\n",
+    "cases/one.md": "",
+    "table.json": "[]",
+    "test_world.py": """
+        import os, pathlib, subprocess, sys
+
+        def test_child():
+            assert subprocess.run([sys.executable, "-c", "import lib.for_child"]).returncode == 0
+
+        def test_readme(): assert pathlib.Path("README.md").read_text().startswith("#")
+        def test_source(): assert "WORDS" in pathlib.Path("lib/text.py").read_text()
+        def test_listing(): assert os.listdir("cases")
     """,
     "check.py": """
         from lib.ops import add

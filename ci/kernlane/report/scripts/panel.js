@@ -1,7 +1,7 @@
 // What a cell opens to.
 
 function detailPanel(test, cell) {
-  const { shortened, log, href, repro, message, output, changes = [], kernels } = details[cells.detail[cell]];
+  const { shortened, log, href, repro, message, output, changes = [], kernels, reason } = details[cells.detail[cell]];
   const { name, hardware } = columns[cells.column[cell]];
   const word = wordFor(stateOf(cell), cells.column[cell]);
   const measures = [
@@ -10,6 +10,7 @@ function detailPanel(test, cell) {
     ["peak GPU memory", memory(cell)],
     ["log", href ? element("a", { href }, log) : log],
     ["parameters", parameters.tests[test.number] && parametersOf(test).join(", ")],
+    ["why it ran", reason],
     ["recent runs", strip(cell, 8)],
     ...changes,
   ].filter(([, value]) => value);
