@@ -124,7 +124,7 @@ class Launch:
             return
         # By storage, since two arguments may be views of the same memory.
         if not (shadow := self._shadows.get(operand.storage_address)):
-            shadow = self._shadows[operand.storage_address] = Shadow(operand.storage_size, width)
+            shadow = self._shadows[operand.storage_address] = Shadow(operand.storage_size)
         offsets = addresses - (base - operand.address + operand.storage_address)
         mark = _FIRST_MARK - len(self._accesses)
         self._accesses.append(_Access(self._program, kind, site))

@@ -25,32 +25,31 @@ _CLASHES = {
 
 
 class Shadow:
-    """For each kind of access, a mark on each cell of the storage. A cell is as wide as the narrowest access.
+    """For each kind and width of access, a mark on each element of that width in the storage.
 
     Marks count down through a launch, and 0 means untouched. The interpreter runs programs one by one, so a
     mark above the one that a program began with is another program's, and the greatest is the earliest.
     """
 
-    def __init__(self, size: int, cell_size: int) -> None:
+    def __init__(self, size: int) -> None:
         self._size = size
-        self._cell_size = cell_size
-        self._marks: dict[Kind, NDArray[np.uint32]] = {}
+        self._marks: dict[tuple[Kind, int], NDArray[np.uint32]] = {}
 
     def visit(self, kind: Kind, offsets: Offsets, width: int, mark: int, own: int) -> tuple[int, int] | None:
-        """Mark the cells. If a mark above `own` clashes, give the place in `offsets`, and that mark."""
-        if width < self._cell_size:
-            self._marks = {k: marks.repeat(self._cell_size // width) for k, marks in self._marks.items()}
-            self._cell_size = width
-        cells, each = offsets >> (self._cell_size.bit_length() - 1), width // self._cell_size
-        if each > 1:
-            cells = (cells[:, None] + np.arange(each)).ravel()
-        for other in _CLASHES[kind]:
-            if other in self._marks and (earlier := self._marks[other].take(cells)).max() > own:
-                first = int((earlier > own).argmax())
-                return first // each, int(earlier[first])
-        if (marks := self._marks.get(kind)) is None:
-            marks = self._marks[kind] = _zeros(-(-self._size // self._cell_size))
-        marks[cells] = mark if kind is Kind.STORE else np.maximum(marks.take(cells), mark)
+        """Leave the mark. But if one above `own` clashes, give its place in `offsets`, and that mark."""
+        elements = offsets // width
+        for (other, other_width), marks in self._marks.items():
+            if other in _CLASHES[kind]:
+                for part in range(0, width, other_width):
+                    earlier = marks.take(
+                        elements if other_width == width else (offsets + part) // other_width
+                    )
+                    if earlier[place := int(earlier.argmax())] > own:
+                        return place, int(earlier[place])
+        if (kind, width) not in self._marks:
+            self._marks[kind, width] = _zeros(self._size // width + 1)
+        marks = self._marks[kind, width]
+        marks[elements] = mark if kind is Kind.STORE else np.maximum(marks.take(elements), mark)
         return None
 
 
