@@ -7,7 +7,7 @@ from collections.abc import Collection
 _COUNT = re.compile(r"(?:^|-)(\d+)-gpu(?:-|$)")
 _LIKE_A_CARD = re.compile(r"[a-z]{1,3}\d{2,}[a-z]?|[lt]4")
 # Real cards whose names are within a character of a built-in target's.
-_LOOKALIKES = re.compile(r"a10g?|a[348]0|b[34]0|l40|h20|mi\d+[a-z]?|rtx\w+")
+_LOOKALIKES = re.compile(r"a10g?|a[348]0|b[34]0|l40|mi\d+[a-z]?|rtx(?:\d0\d0|(?:a|pro)?\d[05]00)[a-z]*")
 
 
 def gpu_count(name: str) -> int:

@@ -6,6 +6,7 @@ import pytest
 
 from kernlane import register_cuda_ci
 from kernlane.config.targets import load_table
+from kernlane.contract.card_names import misspelling_of
 from kernlane.contract.registration import Runner, read_registrations
 from kernlane.util.errors import UsageError
 from pipeline.support.sandbox import is_alive
@@ -149,6 +150,14 @@ def test_a_run_selects_without_importing_and_plans_by_est_time(sandbox):
 def test_a_stage_also_has_the_name_of_sglangs_suite(sandbox):
     outcome = sandbox.write(REGISTERED).run("test_long.py", "test_nightly.py", "--stage", "unit-test-cpu")
     assert outcome.states == {"test_long.py::test_it": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("card", "meant"),
+    [("rtx4900", "rtx4090"), ("rtx409", "rtx4090"), ("rtx4080", None), ("rtx4090d", None), ("rtx6000", None)],
+)
+def test_a_real_card_is_no_misspelling_of_its_neighbour(card, meant):
+    assert misspelling_of(card, load_table().aliases()) == meant
 
 
 def test_a_misspelt_stage_or_runner_stops_the_run(sandbox, refusal):
