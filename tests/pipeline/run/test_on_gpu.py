@@ -26,10 +26,17 @@ KERNELS = """
 
 
 @pytest.fixture
-def run_here(sandbox):
-    card = read_machine(with_gpus=True).gpus[0]
-    target = next(row.name for row in load_table().targets.values() if is_card_of(row, card))
+def card():
+    return read_machine(with_gpus=True).gpus[0]
 
+
+@pytest.fixture
+def target(card):
+    return next(row.name for row in load_table().targets.values() if is_card_of(row, card))
+
+
+@pytest.fixture
+def run_here(sandbox, target):
     def run(tests, *words, workers=1):
         sandbox.write({"planted.py": KERNELS, "test_planted.py": tests})
         outcome = sandbox.run("--shards", 1, *words, target=target, workers=workers)
@@ -42,6 +49,36 @@ def run_here(sandbox):
 
 def states(cells):
     return {test: cell["state"] for test, cell in cells.items()}
+
+
+def test_a_card_given_by_its_uuid_reaches_the_tests_as_a_number(run_here, sandbox, card):
+    sandbox.env["CUDA_VISIBLE_DEVICES"] = card.uuid
+    cells = run_here(f"""
+        import os, torch
+
+        def test_card():
+            assert os.environ["CUDA_VISIBLE_DEVICES"] == "{card.index}"
+            assert f"GPU-{{torch.cuda.get_device_properties(0).uuid}}" == "{card.uuid}"
+    """)
+    assert states(cells) == {"test_card": "passed"}
+
+
+def test_without_torch_only_a_stack_that_has_none_is_green(sandbox, target, card):
+    sandbox.write({"site/sitecustomize.py": "import sys\nsys.modules['torch'] = None"})
+    sandbox.write({"test_a.py": "def test_a(): pass"})
+    sandbox.env["PYTHONPATH"] = str(sandbox.root / "site")
+    outcome = sandbox.run(target=target)
+    assert (outcome.code, "cannot import torch" in outcome.problems) == (3, True)
+    outcome = sandbox.configure(f'targets.{target}.stack = "jax"\nstacks.jax = {{}}').run(target=target)
+    assert (outcome.code, outcome.matrix["columns"][target]["shards"][0]["gpus"]) == (0, [card.name])
+
+
+def test_a_card_that_cuda_cannot_use_stops_the_run(sandbox, target):
+    hide = "import os, sys\nif 'kernlane' not in sys.orig_argv: os.environ['CUDA_VISIBLE_DEVICES'] = ''"
+    sandbox.write({"site/sitecustomize.py": hide, "test_a.py": "def test_a(): pass"})
+    sandbox.env["PYTHONPATH"] = str(sandbox.root / "site")
+    outcome = sandbox.run(target=target)
+    assert (outcome.code, "sees 0 of the driver's" in outcome.problems) == (3, True)
 
 
 def test_a_write_out_of_bounds_crashes_one_test_and_the_rest_go_on(run_here):
