@@ -25,7 +25,7 @@ _HARNESS_FRAMES = re.compile(
 
 # Each starts with a newline, which is much quicker to search for than the start of a line.
 _PYTEST = re.compile(r"\n(?!E )(?P<path>[^\s:>][^:\n]*\.[a-z]+):(?P<line>\d+)(?:: in (?P<name>\S+)|:|(?!.))")
-_PYTHON = re.compile(r'\n *File "(?P<path>[^"\n]+)", line (?P<line>\d+),? in (?P<name>\S+)')
+_PYTHON = re.compile(r'\n[ |]*File "(?P<path>[^"\n]+)", line (?P<line>\d+),? in (?P<name>\S+)')
 _JAVA = re.compile(
     r"\n[ \t]*at (?:(?P<name>[^(\n]+?) ?\()?(?P<path>[^()\s]+?):(?P<line>\d+)(?::\d+)?\)?(?!.)"
 )

@@ -22,6 +22,16 @@ def raised(words, *frames):
     return "\n".join([words, "", *(f"{frame}\n    call()" for frame in frames), f"E   {words}"])
 
 
+def marked(*lines):
+    """An error of several lines."""
+    return "\n".join([lines[0], "", "k.py:5: in launch", *(f"E   {line}" for line in lines)])
+
+
+def wrapped(first):
+    chain = "The above exception was the direct cause of the following exception:"
+    return f"E: no launch\n\nE   {first}\n\n{chain}\n\nk.py:5: in launch\nE   E: no launch"
+
+
 def dump(*threads):
     blocks = (f'{name} 0x01 (most recent call first):\n  File "/w/k/a.py", line {at}' for name, at in threads)
     return "\n\n".join(blocks)
@@ -45,6 +55,12 @@ def two_causes(one, other, output=("", "")):
         ("no 2.00 GiB for <A at 0x7fab>", "no 20 MiB for <A at 0x7e01>", "no … for <A at …>"),
         ("no /tmp/tmpab/k.so", "no /tmp/tmpzq/k.so", "no …"),
         ("got torch.float16", "got torch.bfloat16", "got …"),
+        ("got bfloat16", "got fp32", "got …"),
+        ("got [ 0.5  -1. ] here", "got [2.] here", "got […] here"),
+        (*(raised(f"assert '{text}' == 'a'", "k.py:5: in f") for text in "bc"), "assert '…' == 'a'"),
+        (*(marked("AssertionError: ", "Not equal", row) for row in "ab"), "AssertionError: Not equal"),
+        (marked("E: off by", "[1, 2]"), marked("E: off by"), "E: off by"),
+        (wrapped("KeyError: 1"), wrapped("KeyError: 2"), "E: no launch"),
         ("ran out of memory, and was run again alone\nboom", "boom", "boom"),
         (
             raised("E: full", "t.py:1: in test_a", "k.py:5: in launch", f"{TRITON}:400: in load"),
@@ -54,7 +70,7 @@ def two_causes(one, other, output=("", "")):
         (
             raised("assert [1, 2] == [3]", "k.py:5: in launch"),
             raised("assert [1, 2] == [tensor(...)]", "k.py:5: in launch"),
-            "assert [1, 2] == […",
+            "assert [1, 2] == […]",
         ),
         (
             raised("ModuleNotFoundError: No module named 'fla'", "a.py:1: in <module>"),
@@ -66,7 +82,7 @@ def two_causes(one, other, output=("", "")):
             "AssertionError: off",
         ),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 def test_what_varies_does_not_split_a_cause(one, other, summary):
     assert [cause.summary for cause in two_causes(one, other)] == [summary]
@@ -93,6 +109,18 @@ def test_what_varies_does_not_split_a_cause(one, other, summary):
 )
 def test_distinct_faults_stay_apart(one, other):
     assert len(two_causes(one, other)) == 2
+
+
+def test_errors_that_begin_alike_are_told_apart_by_what_follows_or_led_to_them():
+    causes = two_causes(marked("E: no build", "no such op"), marked("E: no build", "no registers"))
+    assert [cause.summary for cause in causes] == ["E: no build (no such op)", "E: no build (no registers)"]
+    causes = two_causes(wrapped("KeyError: 'x'"), wrapped("OSError: gone"))
+    assert [c.summary for c in causes] == ["E: no launch (KeyError: 'x')", "E: no launch (OSError: gone)"]
+
+
+def test_a_group_of_errors_has_a_place():
+    groups = (f'ExceptionGroup: many\n  |   File "/w/k/a.py", line {line}, in f' for line in (1, 2))
+    assert [cause.example.signature.place for cause in two_causes(*groups)] == ["k/a.py:1", "k/a.py:2"]
 
 
 @pytest.mark.parametrize(

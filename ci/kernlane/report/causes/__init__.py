@@ -3,9 +3,9 @@
 import functools
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kernlane.model.matrix import Column, Matrix
@@ -16,7 +16,8 @@ from kernlane.report.causes.parameters import ParameterIndex, function_of, size
 from kernlane.report.causes.patterns import PatternFinder
 
 # A list of numbers is one word, so that shapes of different ranks line up.
-_WORDS = re.compile(r"((?:[\w/+-]|[.,](?=\w)|(?<=\d), (?=-?\d))+)")
+_WORD = r"(?:[\w/+-]|[.,](?=\w)|(?<=\d), (?=-?\d))+"
+_WORDS, _WORDS_AND_MARKS = re.compile(f"({_WORD})"), re.compile(f"{_WORD}|.")
 _FUNCTIONS_NAMED = 3
 _REPRO = "kernlane repro "
 
@@ -137,7 +138,20 @@ def analyse(matrix: Matrix) -> Analysis:
     patterns = PatternFinder(matrix, parameters)
     causes = [_cause(cells, matrix, parameters, patterns) for cells in sorted(groups.values(), key=len)[::-1]]
     causes.sort(key=lambda c: (not c.new, c.example.result.state.rank, -len(c.cells), c.example.result.id))
-    return Analysis(causes, parameters)
+    return Analysis(_told_apart(causes), parameters)
+
+
+def _told_apart(causes: list[Cause]) -> list[Cause]:
+    """Where two would read alike, each says what sets it apart."""
+    counts = Counter((cause.summary, cause.example.signature.place) for cause in causes)
+    return [
+        replace(
+            cause, summary=f"{cause.summary} ({_common_words([c.signature.detail for c in cause.cells])})"
+        )
+        if cause.example.signature.detail and counts[cause.summary, cause.example.signature.place] > 1
+        else cause
+        for cause in causes
+    ]
 
 
 def _cause(cells: list[BadCell], matrix: Matrix, index: ParameterIndex, patterns: PatternFinder) -> Cause:
@@ -174,12 +188,13 @@ def _good_commit(cell: BadCell) -> str:
     return "" if onset.last_good.revision == onset.first_bad.revision else onset.last_good.commit
 
 
-def _common_words(lines: Iterable[str]) -> str:
+def _common_words(lines: Collection[str]) -> str:
     """The line that they all share, with `…` where they differ."""
     first, *others = map(_WORDS.split, lines)
     if all(len(other) == len(first) for other in others):
         places = zip(first, *others, strict=True)
         return re.sub("…( ?…)+", "…", "".join(words[0] if len(set(words)) == 1 else "…" for words in places))
+    first, *others = map(_WORDS_AND_MARKS.findall, lines)
     return "".join([*_shared_start(first, others), "…", *reversed(_shared_end(first, others))])
 
 
