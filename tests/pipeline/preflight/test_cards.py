@@ -72,6 +72,13 @@ def test_an_exclusive_card_gets_one_process_even_while_another_run_sets_up(sandb
     assert list(sandbox.finish(run).states.values()) == ["passed"] * 2
 
 
+def test_on_an_exclusive_card_a_script_starts_from_a_pytest_that_has_run_no_test(sandbox):
+    take = "context = open('context', 'w'); fcntl.flock(context, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    on(sandbox, H100 | {"compute_mode": 3}, suite=f"import fcntl\n{take}\ndef test_a(): pass")
+    outcome = sandbox.write({"run.py": f"import fcntl\n{take}"}).run(".", "--script", "run.py", target="h100")
+    assert list(outcome.states.values()) == ["passed"] * 2
+
+
 @pytest.fixture
 def without_torch(sandbox, tmp_path):
     if not shutil.which("cc"):
