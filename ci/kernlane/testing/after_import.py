@@ -8,12 +8,18 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
+def imported(name: str) -> ModuleType | None:
+    """The module, if it is loaded. A mock or a stub that a test has put in its place does not count."""
+    module = sys.modules.get(name)
+    return module if getattr(module, "__spec__", None) else None
+
+
 def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
     """Call back now, or else once the module has been imported.
 
     The finder stays for good, since some libraries remove their own by its place in the list.
     """
-    if module := sys.modules.get(name):
+    if module := imported(name):
         callback(module)
     else:
         sys.meta_path.insert(0, _Finder(name, callback))

@@ -1,11 +1,13 @@
 """What the test side asks of CUDA. Only `visible_gpus` imports torch or starts CUDA."""
 
+import functools
 import gc
 import importlib.util
-import sys
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from kernlane.model.hardware import GIB, Gpu
+from kernlane.testing.after_import import imported
 
 
 def visible_gpus() -> tuple[Gpu, ...]:
@@ -63,8 +65,19 @@ def ran_out_of_memory(error: BaseException | None) -> bool:
     return False
 
 
+def hold_cuda() -> Any:
+    """`torch.cuda` as it was when first asked for. Tests mock it, to play a machine with other cards."""
+    return _copy_of_cuda(torch) if (torch := imported("torch")) else None
+
+
+@functools.cache
+def _copy_of_cuda(torch: ModuleType) -> SimpleNamespace | None:
+    cuda = getattr(torch, "cuda", None)
+    return cuda and SimpleNamespace(**{name: getattr(cuda, name, None) for name in dir(cuda)})
+
+
 def _cuda_in_use() -> Any:
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    cuda = hold_cuda()
     return cuda if cuda is not None and cuda.is_initialized() else None
 
 

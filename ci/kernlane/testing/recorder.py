@@ -12,6 +12,7 @@ from kernlane.contract.layout import MAIN
 from kernlane.contract.messages import Finished, Job
 from kernlane.model.results import CompiledKernel, Result, State
 from kernlane.model.samples import MeasuredRow
+from kernlane.testing import gpu
 from kernlane.testing.after_test import take_aftermath
 from kernlane.testing.channel import Channel
 from kernlane.testing.children import CHILD_OUTCOME, DUMP_SECONDS, ChildOutcome
@@ -46,6 +47,7 @@ class Recorder:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         self._reports = []
+        gpu.hold_cuda()
         self._channel.begin(item.nodeid, self._limit(item))
         started = self._channel.now()
         try:
@@ -99,6 +101,14 @@ class Recorder:
         return limit + 2 * DUMP_SECONDS if isinstance(item, ScriptItem) else limit
 
     def _conclude(self, item: pytest.Item, started: float, stopped_by: BaseException | None = None) -> None:
+        try:
+            self._send_result(item, started, stopped_by)
+        except Exception:
+            # The test has broken something that we need. As a crash it is named, and the others still run.
+            self._channel.write(traceback.format_exc())
+            self._channel.exit(1)
+
+    def _send_result(self, item: pytest.Item, started: float, stopped_by: BaseException | None) -> None:
         aftermath = take_aftermath()
         child = item.stash.get(CHILD_OUTCOME, None) or ChildOutcome(State.PASSED, aftermath)
         result = self._result(item, round(self._channel.now() - started, 3), child)

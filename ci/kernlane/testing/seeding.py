@@ -5,7 +5,6 @@ import functools
 import hashlib
 import os
 import random
-import sys
 from collections.abc import Callable, Generator, Iterator
 from types import ModuleType
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import pytest
 
 from kernlane.testing import internals
-from kernlane.testing.after_import import after_import
+from kernlane.testing.after_import import after_import, imported
 
 # What each open `conditions` does to a library that is imported inside it, outermost first.
 _on_import: list[Callable[[ModuleType], None]] = []
@@ -31,7 +30,7 @@ def conditions(seed: int, name: str, *, nan_fill: bool = False) -> Iterator[None
             if nan_fill and module.__name__ == "torch":
                 stack.enter_context(_nan_fill())
 
-        if nan_fill and "torch" in sys.modules:
+        if nan_fill and imported("torch"):
             stack.enter_context(_nan_fill())
         _on_import.append(prepare)
         stack.callback(_on_import.pop)
@@ -52,7 +51,7 @@ def _seed_loaded(seed: int, name: str) -> int:
     number = int.from_bytes(hashlib.sha256(f"{seed}:{name}".encode(errors="replace")).digest()[:4])
     random.seed(number)
     for module, seeder in _SEEDERS.items():
-        if loaded := sys.modules.get(module):
+        if loaded := imported(module):
             seeder(loaded, number)
     return number
 

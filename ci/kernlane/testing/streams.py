@@ -25,13 +25,13 @@ class Streams:
             self._dup2(self._log, number)
             # This comes first, because a test's own wrapper closes our file as it is dropped.
             setattr(sys, name, stream := self._streams.get(name))
-            if stream is None or stream.buffer is None or stream.closed:
+            if stream is None or stream.buffer is None or stream.closed or stream.encoding != "utf-8":
                 file = self._file(number, "w", closefd=False)
                 self._streams[name] = io.TextIOWrapper(file, "utf-8", "replace", write_through=True)
                 setattr(sys, name, self._streams[name])
 
 
 def flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):  # A test may have put anything there.
-            stream.flush()
+    for name in _NUMBERS:
+        with contextlib.suppress(Exception):  # A test may have put anything there, or nothing.
+            getattr(sys, name).flush()

@@ -2,6 +2,8 @@
 
 import pytest
 
+from pipeline.support.sandbox import H100, fake_gpus
+
 MOCKED = {
     "path": 'mock.patch("pathlib.Path.open", mock.mock_open(read_data="x"))',
     "open": 'mock.patch("builtins.open", mock.mock_open(read_data="x"))',
@@ -10,6 +12,8 @@ MOCKED = {
     "json": 'mock.patch("json.dumps")',
     "stdout": 'mock.patch("sys.stdout", object())',
     "files": "Patcher()",
+    "torch": 'mock.patch.dict("sys.modules", torch=mock.MagicMock())',
+    "stub": 'mock.patch.dict("sys.modules", torch=type(pytest)("torch"))',
 }
 UNDER_A_MOCK = """
     import pytest
@@ -32,6 +36,8 @@ MEDDLING = {
         DEEDS = {
             "close": lambda: sys.stdout.close(),
             "detach": lambda: sys.stderr.detach(),
+            "delete": lambda: delattr(sys, "stdout"),
+            "recode": lambda: sys.stdout.reconfigure(encoding="ascii"),
             "replace": lambda: setattr(sys, "stdout", io.StringIO()),
             "wrap": lambda: setattr(sys, "stdout", io.TextIOWrapper(sys.stdout.buffer)),
             "redirect": lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), 1),
@@ -43,6 +49,7 @@ MEDDLING = {
                 DEEDS[deed]()
             else:
                 print("out", deed)
+                assert sys.stdout.encoding == "utf-8"
                 print("err", deed, file=sys.stderr)
     """,
     # What pytest-forked does, whose own reports do not get through on every release of pytest.
@@ -137,3 +144,28 @@ def test_the_timer_outlives_a_fork(sandbox):
     (cell,) = sandbox.write({"test_a.py": test}).run("--timeout", 2).cells.values()
     assert cell["state"] == "timeout"
     assert "in test_stuck" in cell["message"]
+
+
+def test_a_mock_of_the_card_hides_no_fault_and_a_broken_torch_costs_one_test(sandbox):
+    suite = """
+        import pytest, torch
+        from unittest import mock
+
+        def test_breaks_torch(): torch.cuda.peak = None
+        class TestMocked:
+            @pytest.fixture(scope="class", autouse=True)
+            def mocked(self):
+                with mock.patch.multiple(torch.cuda, synchronize=mock.Mock(), device_count=mock.Mock()): yield
+            def test_passes(self): pass
+            def test_faults(self): torch.cuda.fault = "illegal memory access"
+            def test_last(self): pass
+    """
+    sandbox.write({"test_a.py": suite}).env = fake_gpus(H100)
+    assert {
+        test.rpartition("::test_")[2]: state for test, state in sandbox.run(target="h100").states.items()
+    } == {
+        "breaks_torch": "crashed",
+        "passes": "passed",
+        "faults": "crashed",
+        "last": "passed",
+    }
