@@ -28,7 +28,7 @@ def test_an_extension_is_adopted_built_broken_replayed_and_bisected(contained, r
     green = project.run("--shards", 2, out="../good")
     image = green.matrix["columns"]["cpu"]["shards"][0]["image"]
     try:
-        assert (green.code, len(green.states), green.stderr.count("building with")) == (0, 2, 1)
+        assert (green.code, len(green.states), green.stderr.count("kernlane: building with")) == (0, 2, 1)
 
         project.commit(returning("undeclared"), "does not compile")
         broken = project.run(out="../broken")
