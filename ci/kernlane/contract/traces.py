@@ -2,10 +2,11 @@
 
 What a test can depend on is a **unit**, named by a path from the project's root:
 
-    pkg/ops.py::scale       a top-level function, class, constant or import, with all that is inside it
-    pkg/ops.py::(body)      the rest of that file, which runs when it is imported
-    data/table.json         a file that was read
-    data/                   a folder that was listed
+    pkg/ops.py::scale         a top-level function, class, constant or import, with all that is inside it
+    pkg/ops.py::(body)        the rest of that file, which runs when it is imported
+    pkg/ops.py::scale (head)  a function's signature, decorators and docstring, which can be read with no call
+    data/table.json           a file that was read
+    data/                     a folder that was listed
 """
 
 from dataclasses import dataclass, field
@@ -13,15 +14,19 @@ from dataclasses import dataclass, field
 BODY = "(body)"
 # These stand for several of a file's definitions.
 ALL = "(all)"
-VALUES = "(values)"  # Its constants and classes, which can be used without any call.
+VALUES = "(values)"  # Its constants, classes and heads, which can be used without any call.
 HELPERS = "(helpers)"  # Of a file of tests, all but the tests.
 
 SESSION = "(session)"  # What ran outside any test or import. Every test depends on it.
-PROCESS = "(process)"  # Another process was started, which may have used anything.
+PROCESS = "(process)"  # Code ran unseen, in another process or from a string. It may have used anything.
 
 
 def unit(file: str, name: str) -> str:
     return f"{file}::{name}"
+
+
+def head(function: str) -> str:
+    return f"{function} (head)"
 
 
 def fixture_unit(name: str) -> str:

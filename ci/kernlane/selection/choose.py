@@ -10,7 +10,7 @@ from kernlane.config.settings import covers
 from kernlane.model.affected import Affected
 from kernlane.model.conditions import contrast
 from kernlane.model.manifest import Manifest
-from kernlane.model.results import State, file_of
+from kernlane.model.results import State
 from kernlane.selection.changes import Changes, UnboundedChangeError
 from kernlane.selection.files import Files
 from kernlane.selection.record import Record, Tested, machine_of, software_of
@@ -25,9 +25,7 @@ def choose(
     """`manifest` describes this run."""
     try:
         _check_comparable(record, request, manifest)
-        changes = Changes(
-            record, files, set(map(file_of, tests)), builds=bool(request.project.settings.build)
-        )
+        changes = Changes(record, files, tests, builds=bool(request.project.settings.build))
         depending = changes.tests_affected()
     except UnboundedChangeError as error:
         return Affected(str(record), everything=str(error))
@@ -55,6 +53,8 @@ def _check_comparable(record: Record, request: Request, manifest: Manifest) -> N
     own = {_own_package(request.project.root): ""}
     if difference := contrast([before | own, now | own]):
         raise UnboundedChangeError(f"this run differs from {record}: {difference}")
+    if not any(tested.state.is_pass for tested in record.tests.values()):
+        raise UnboundedChangeError(f"no test passed in {record}")
     if record.has_stray_fault:
         raise UnboundedChangeError(f"{record} had a fault that any test may have caused")
 

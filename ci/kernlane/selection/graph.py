@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from kernlane.contract.traces import ALL, BODY, HELPERS, VALUES, unit
-from kernlane.selection.outline import Chain, Import, Outline, imports_of, is_test, loads_of, mentions_in
+from kernlane.contract.traces import ALL, BODY, HELPERS, PROCESS, VALUES, head, unit
+from kernlane.selection.outline import Chain, Import, Outline, imports_of, loads_of, mentions_in
 
 # Through these, code can reach any name in its file.
-_REFLECTION = {"globals", "eval", "exec"}
+_REFLECTION = {("globals",), ("eval",), ("exec",), ("sys", "modules")}
+_IMPLIED = ("__init__.py", "conftest.py")  # These are imported before the files beneath them.
 
 
 class Route(NamedTuple):
@@ -51,15 +52,16 @@ class Graph:
         outline, body = self._outlines[file], unit(file, BODY)
         definitions = outline.definitions
         yield body, self._bodies(file, outline.loads)
-        yield body, (unit(f"{folder}/__init__.py", BODY) for folder in PurePosixPath(file).parents)
+        folders = PurePosixPath(file).parents
+        yield body, (unit(str(folder / name), BODY) for folder in folders for name in _IMPLIED)
         yield unit(file, ALL), (unit(file, name) for name in definitions)
-        helpers = (name for name, each in definitions.items() if not (is_test(name) or each.is_import))
+        helpers = (name for name in definitions if not outline.is_test(name))
         yield unit(file, HELPERS), (body, *(unit(file, name) for name in helpers))
         yield unit(file, VALUES), (body, *self._values(file))
         for name, definition in definitions.items():
             own = [] if definition.is_import and name != BODY else definition.statements
             yield unit(file, name), (body, *self._mentioned(file, own))
-            if is_test(name):  # pytest collects a test that is only imported, too.
+            if outline.is_test(name):  # pytest collects a test that is only imported, too.
                 yield unit(file, name), self._follow(file, (name,), set())
 
     def _mentioned(self, file: str, statements: list[ast.stmt]) -> Iterator[str]:
@@ -73,8 +75,10 @@ class Graph:
             yield from self._follow(file, chain, set())
             for taken in inner.get(chain[0], ()):
                 yield from self._follow_import(file, taken, chain[1:], set())
-            if chain[0] in _REFLECTION:
+            if chain[:2] in _REFLECTION:
                 yield unit(file, VALUES)
+            if chain == ("__import__",):
+                yield PROCESS
         for text in mentions.strings:
             yield from self._follow_import(file, Import(text), (), set())
 
@@ -98,6 +102,11 @@ class Graph:
         while rest:
             for found in self._find(file, module):
                 yield from self._follow(found, rest, seen)
+                if not (
+                    rest[0] in self._outlines[found].definitions
+                    or self._find(file, _beneath(module, rest[0]))
+                ):
+                    yield unit(found, "__getattr__")
             module, rest = _beneath(module, rest[0]), rest[1:]
         # The module itself is passed around. Its functions have probes, but its values have none.
         yield from (unit(found, VALUES) for found in self._find(file, module))
@@ -106,8 +115,7 @@ class Graph:
         outline = self._outlines[file]
         for name in outline.definitions:
             passed = list(self._follow(file, (name,), set()))
-            if not any(map(self._is_function, passed)):
-                yield from passed
+            yield from map(head, passed) if any(map(self._is_function, passed)) else passed
         for star in outline.imports.get("*", ()):
             yield from (unit(found, VALUES) for found in self._find(file, star.module))
 

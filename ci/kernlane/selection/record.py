@@ -37,7 +37,7 @@ class Record:
     machine: Conditions
     suite: tuple[str, ...]  # The paths and scripts that the run was given.
     files: dict[str, str]  # The digest of each.
-    unlisted: tuple[str, ...]  # Those of them that are known only because a test used them.
+    unlisted: tuple[str, ...]  # The files and folders that are known only because a test asked for them.
     definitions: dict[str, dict[str, str]]  # Of each Python file that a test may have used, their digests.
     tests: dict[str, Tested]
     links: dict[str, tuple[str, ...]]
@@ -60,6 +60,7 @@ class Record:
 def software_of(manifest: Manifest) -> Conditions:
     """All but the source and the machine that could change a result. A stage only leaves files out."""
     conditions = conditions_of([manifest])[0] | {"the timeout": f"{manifest.timeout:g} s"}
+    conditions |= {f"${name}": "passed on" for name in manifest.passed_env}
     return {name: value for name, value in conditions.items() if name != "the stage"}
 
 
@@ -97,7 +98,11 @@ def _without_tests(manifest: Manifest, traces: Sequence[Trace], files: Files) ->
     links = _merged(trace.links for trace in traces)
     watched, unwatched = _union(t.watched for t in traces), _union(t.unwatched for t in traces)
     units = set[str]().union(*links.values(), *(trace.uses for trace in traces))
-    touched = {*watched, *unwatched, *(name for name in units if "::" not in name)}
+    touched = {
+        *watched,
+        *unwatched,
+        *(name for name in units if "::" not in name and not name.startswith("(")),
+    }
     digests = files.digests(touched)
     outlines = outlines_of(files.root, (set(digests) if PROCESS in units else touched) - files.edited)
     return Record(
@@ -109,7 +114,7 @@ def _without_tests(manifest: Manifest, traces: Sequence[Trace], files: Files) ->
         machine=machine_of(manifest),
         suite=(*manifest.selection.paths, *manifest.selection.scripts),
         files=digests,
-        unlisted=tuple(sorted(digests.keys() - files.listed.keys())),
+        unlisted=tuple(sorted(touched - files.listed.keys())),
         definitions={name: outline.digests() for name, outline in sorted(outlines.items())},
         tests={},
         links=links,

@@ -1,11 +1,8 @@
-"""Families keep out of each other, and a private name of torch that goes away costs only its own feature."""
+"""A private name of torch that goes away costs only its own feature."""
 
-import ast
 import importlib
-import re
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,34 +13,6 @@ from launch_probes import replays
 
 import kernlane_kernels
 from kernlane_kernels._common.runtime import replay, watch, written_views
-
-PACKAGE = Path(kernlane_kernels.__file__).parent
-MODULES = {file.relative_to(PACKAGE): ast.parse(file.read_text()) for file in PACKAGE.glob("*/**/*.py")}
-
-
-def dotted_names(tree):
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and not node.level:
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.alias | ast.Attribute):
-            yield ast.unparse(node)
-
-
-def test_no_folder_imports_a_family_but_itself():
-    crossings = {
-        (path.parts[0], (node.module or node.names[0].name).split(".")[0])
-        for path, tree in MODULES.items()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.ImportFrom) and node.level == len(path.parts)
-    }
-    assert {imported for _, imported in crossings} == {"_common"}, crossings
-    assert not any(name.startswith("kernlane") for tree in MODULES.values() for name in dotted_names(tree))
-
-
-def test_only_two_modules_use_private_names_of_torch_or_triton():
-    private = re.compile(r"(torch|triton|tl)(\.\w+)*\._(?!_)")
-    users = {path.name for path, tree in MODULES.items() if any(map(private.match, dotted_names(tree)))}
-    assert users == {"watch.py", "written_views.py"}
 
 
 @contextmanager

@@ -33,6 +33,7 @@ def reaching(recorded):
             "return 'in a fixture'",
             {"test_shared[cold]", "test_shared[warm]", "test_asks_late"},
         ),
+        ("lib/loaded.py", "DEPTH = ", {"test_loaded"}),
         ("lib/table.py", "SIZE = ", {"test_imports_by_name[cold]", "test_imports_by_name[warm]"}),
         ("lib/kernels.py", "tl.store(out, shifted", {"test_shift", "test_kernel_by_name[shift]"}),
         ("lib/kernels.py", "tl.store(out, 7", {"test_kernel_by_name[seven]"}),
@@ -42,6 +43,14 @@ def reaching(recorded):
 )
 def test_a_line_is_reached_by_the_tests_that_depend_on_it(reaching, file, text, expected):
     assert set(reaching(file, text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("cache", "function"), [("by_default", "first"), ("by_alias", "second"), ("by_alias", "third")]
+)
+def test_a_cache_is_linked_to_what_filled_it(recorded, cache, function):
+    links = read_run([recorded.root / "out"], "cpu").links
+    assert f"lib/registry.py::{function}" in links[f"lib/registry.py::{cache}"]
 
 
 def test_those_that_were_seen_to_call_it_come_first(reaching):

@@ -1,6 +1,9 @@
 """A project in which each test reaches its code in another way, most of them past some cache."""
 
-SETTINGS = 'scripts = ["check.py"]'
+SETTINGS = """
+    scripts = ["check.py"]
+    pytest_args = ["--doctest-glob=example.md"]
+"""
 
 FILES = {
     "lib/__init__.py": "",
@@ -142,14 +145,123 @@ FILES = {
     "cases/one.md": "",
     "table.json": "[]",
     "test_world.py": """
-        import os, pathlib, subprocess, sys
+        import contextlib, os, pathlib, subprocess, sys
 
         def test_child():
-            assert subprocess.run([sys.executable, "-c", "import lib.for_child"]).returncode == 0
+            assert subprocess.run([sys.executable, "-c", "import lib.for_child", "NEWS.md"]).returncode == 0
+
+        def test_string(): assert eval("1 + 1") == 2
+        def test_optional():
+            with contextlib.suppress(OSError):
+                open(".env")
 
         def test_readme(): assert pathlib.Path("README.md").read_text().startswith("#")
         def test_source(): assert "WORDS" in pathlib.Path("lib/text.py").read_text()
         def test_listing(): assert os.listdir("cases")
+    """,
+    "NEWS.md": "# Given to a process\n",
+    "example.md": ">>> 1 + 1\n2\n",
+    "lib/registry.py": """
+        import functools
+
+        ENTRIES, KEPT = {}, {}
+
+        def enter(thing, name=None):
+            return ENTRIES.setdefault(name or thing.__name__, thing)
+
+        @enter
+        class Backend:
+            BLOCK = 64
+
+        WIDTH = enter(8, "width")
+
+        @enter
+        def first(): return 'by setdefault'
+        @enter
+        def second(): return 'by a second name'
+        @enter
+        def third(): return 'called before'
+
+        def by_default(name):
+            return KEPT.get(name) or KEPT.setdefault(name, ENTRIES[name]())
+
+        def by_alias(name):
+            kept = KEPT
+            if name not in kept:
+                kept[name] = ENTRIES[name]()
+            return kept[name]
+
+        class Tuner:
+            @staticmethod
+            @functools.cache
+            def best(): return 'a cached method'
+
+        ENTRIES["tuner"] = Tuner
+    """,
+    "test_registry.py": """
+        import pytest
+        from lib import registry
+
+        twice = pytest.mark.parametrize("turn", ["cold", "warm"])
+
+        def test_entries(): assert registry.ENTRIES["Backend"].BLOCK + registry.ENTRIES["width"] == 72
+        def test_named(): assert registry.Backend and registry.WIDTH
+        @twice
+        def test_default(turn): assert registry.by_default("first")
+        @twice
+        def test_alias(turn): assert registry.by_alias("second")
+        @twice
+        def test_before(turn):
+            assert turn == "warm" or registry.ENTRIES["third"]()
+            assert registry.by_alias("third")
+        def test_tuner(): assert registry.ENTRIES["tuner"].best()
+    """,
+    "lazy/__init__.py": """
+        import importlib
+
+        def __getattr__(name):
+            globals()[name] = getattr(importlib.import_module("lazy." + "_values"), name)
+            return globals()[name]
+    """,
+    "lazy/_values.py": """
+        LOW = 1
+        HIGH = LOW + 1
+
+        def described(x, y=1):
+            "Never called."
+    """,
+    "lib/loaded.py": "DEPTH = 2\n",
+    "test_lazy.py": """
+        import importlib, inspect, pytest
+        import lazy, lib.loaded
+
+        @pytest.mark.parametrize("turn", ["cold", "warm"])
+        def test_lazy(turn): assert lazy.HIGH == 2
+        def test_signature(): assert "y" in inspect.signature(getattr(lazy, "described")).parameters
+        def test_loaded(): assert importlib.import_module("lib." + "loaded").DEPTH == 2
+    """,
+    "lib/tuned.py": """
+        import triton
+        import triton.language as tl
+
+        WIDTHS = (4,)
+
+        def configs():
+            return [triton.Config({"BLOCK": width}) for width in WIDTHS]
+
+        @triton.autotune(configs=configs(), key=[])
+        @triton.heuristics({"EXTRA": lambda arguments: 1})
+        @triton.jit
+        def width(out, BLOCK: tl.constexpr, EXTRA: tl.constexpr):
+            tl.store(out, BLOCK + EXTRA)
+    """,
+    "test_tuned.py": """
+        import torch
+        from lib import tuned
+
+        def test_tuned():
+            getattr(tuned, "width")[(1,)](out := torch.zeros(1))
+            assert out == 5
     """,
     "check.py": """
         from lib.ops import add

@@ -3,14 +3,14 @@
 import inspect
 import io
 import json
+import re
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
 
 from kernlane.contract import layout
-from kernlane.contract.traces import ALL, HELPERS, SESSION, fixture_unit, unit
-from kernlane.model.results import file_of
+from kernlane.contract.traces import ALL, HELPERS, PROCESS, SESSION, fixture_unit, unit
 from kernlane.testing.children import CHILD_OUTCOME
 from kernlane.testing.tracing.tracer import TEST, Tracer
 from kernlane.util.typed_data import plain
@@ -61,12 +61,14 @@ class Traces:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        file, *names = item.nodeid.partition("[")[0].split("::")
+        file, _, name = item.nodeid.partition("::")
         with self._tracer.serving(TEST):
-            if isinstance(item, pytest.Function) and names:
-                self._tracer.add(unit(file, names[0]), unit(file, HELPERS))
+            if isinstance(item, pytest.Function) and name:
+                self._tracer.add(unit(file, re.split(r"::|\[|@", name)[0]), unit(file, HELPERS))
+            elif name:  # A doctest, or a plugin's own kind of test. pytest has read its file for it.
+                self._tracer.add(file, unit(file, ALL), PROCESS)
             else:
-                self._tracer.add(unit(file_of(item.nodeid), ALL))
+                self._tracer.add(unit(file, ALL))
             self._tracer.add(*map(fixture_unit, getattr(item, "fixturenames", ())))
             outcome = yield
             if (child := item.stash.get(CHILD_OUTCOME, None)) and child.aftermath.trace:

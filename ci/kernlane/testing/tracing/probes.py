@@ -15,6 +15,7 @@ from kernlane.testing.tracing import marks
 _MARKS = "__kernlane__"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_STORING = {"append", "extend", "insert", "put", "setdefault", "update"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Probes:
         for statement in _statements(module):
             if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
                 self._insert(statement, unit(file, statement.name))
-                names += [statement.name] if statement.decorator_list else []
+                if statement.decorator_list or isinstance(statement, ast.ClassDef):
+                    names.append(statement.name)
             names += [target.id for target in _targets(statement) if isinstance(target, ast.Name)]
         futures = sum(isinstance(s, ast.ImportFrom) and s.module == "__future__" for s in module.body)
         start = _has_docstring(module) + futures
@@ -97,11 +99,31 @@ def _keeps_results(function: ast.FunctionDef | ast.AsyncFunctionDef, statements:
     """Whether it is decorated as a cache, or stores into something that outlives the call."""
     if any(re.search("cache|memo", ast.unparse(d).partition("(")[0]) for d in function.decorator_list):
         return True
-    targets = [target for statement in statements for target in _targets(statement)]
-    own = {target.id for target in targets if isinstance(target, ast.Name)}
-    own |= {argument.arg for argument in function.args.args} - {"self", "cls"}
-    stores = any(_base(target) not in own for target in targets if not isinstance(target, ast.Tuple))
-    return stores or any(isinstance(statement, ast.Global | ast.Nonlocal) for statement in statements)
+    if any(isinstance(statement, ast.Global | ast.Nonlocal) for statement in statements):
+        return True
+    arguments = function.args.args
+    # A default that is a container outlives the call, and so may whatever a variable is a second name for.
+    lasting = zip(reversed(arguments), reversed(function.args.defaults), strict=False)
+    own = {each.arg for each in arguments} - {"self", "cls"}
+    own -= {each.arg for each, default in lasting if not isinstance(default, ast.Constant)}
+    for statement in statements:
+        value = getattr(statement, "value", None)
+        if any(_base(changed) not in own for changed in _changed_by(statement)):
+            return True
+        if not (isinstance(value, ast.Name | ast.Attribute | ast.Subscript) and _base(value) not in own):
+            own.update(target.id for target in _targets(statement) if isinstance(target, ast.Name))
+    return False
+
+
+def _changed_by(statement: ast.AST) -> Iterator[ast.expr]:
+    yield from (target for target in _targets(statement) if isinstance(target, ast.Attribute | ast.Subscript))
+    value = getattr(statement, "value", None)
+    for each in value.values if isinstance(value, ast.BoolOp) else [value]:
+        match each:
+            case ast.Call(ast.Attribute(container, method)) if method in _STORING:
+                yield container
+            case ast.Call(ast.Name("setattr"), [holder, *_]):
+                yield holder
 
 
 def _base(target: ast.expr) -> str:

@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dis import opname
 from importlib.machinery import SourceFileLoader
+from itertools import islice
 from os import fsdecode, getcwd  # Taken now, since tests mock them.
-from os.path import normpath, realpath
+from os.path import isfile, normpath, realpath
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -26,12 +28,15 @@ _LRU_CACHE = type(functools.cache(len))
 _LOADERS = (
     "importlib._bootstrap",
     "importlib.metadata",
+    "runpy",
+    "zipimport",
     "tokenize",
     "linecache",
     "_pytest.",
     "kernlane.",
     "torch._",
 )
+_COLLECTORS = {"_pytest.pathlib", "_pytest.config"}  # These import tests and plugins by name.
 # These start compilers and ask about the hardware, which runs none of the project's Python.
 _TOOLCHAINS = ("triton.", "numpy.", "torch._", "torch.cuda", "torch.utils.cpp_", "ctypes.", "platform.")
 
@@ -54,7 +59,8 @@ class Tracer:
         self._unwatched: set[str] = set()
         self._packages: set[str] = set()
         self._caches: dict[tuple[str, Any], object] = {}  # Each `lru_cache`, with its counts when last read.
-        self._kernels: set[CodeType] = set()  # Those seen for this user.
+        self._kernels: set[CodeType] = set()  # Those seen since the probes were last armed.
+        self._keepers: set[str] = set()  # The probes of those that this user has called.
         self._reported: dict[str, set[str]] = defaultdict(set)
         self._module_count = 0  # When `_packages` was last brought up to date.
 
@@ -120,6 +126,10 @@ class Tracer:
                 self._caches[owner, cache] = cache.cache_info()
                 self.add(owner)
         self._user = user
+        self._keepers.clear()
+        self._rearm()
+
+    def _rearm(self) -> None:
         self._kernels.clear()
         marks.rearm()
 
@@ -141,20 +151,20 @@ class Tracer:
     def _on_probe(self, name: str) -> None:
         if probe := self._probes.by_name.get(name):
             self._see(probe.unit, *probe.wraps)
+            # What this user has called already must be seen again, if a cache is to keep its result.
+            if probe.keeps_results and name not in self._keepers:
+                self._keepers.add(name)
+                self._rearm()
 
     def _on_import(self, file: str, names: tuple[str, ...]) -> None:
         namespace = sys._getframe(1).f_globals
         for name in names:
-            layer: Any = namespace.get(name)
-            seen = []
-            while type(layer) in (FunctionType, _LRU_CACHE) and layer not in seen:
-                seen.append(layer)
+            for layer in _layers(namespace.get(name)):
                 if isinstance(layer, FunctionType):
                     self._probes.tag(layer, unit(file, name))
                 else:
                     self._caches[unit(file, name), layer] = layer.cache_info()
-                layer = vars(layer).get("__wrapped__")
-        marks.rearm()
+        self._rearm()
 
     def _watch_imports(self) -> None:
         plain = SourceFileLoader.get_code
@@ -167,6 +177,19 @@ class Tracer:
             return self._probes.compile(loader.get_data(loader.path), loader.path, file)
 
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+        # `import_module` calls this, however it was itself imported, and for a module that is loaded too.
+        machinery: Any = sys.modules["importlib._bootstrap"]
+        find = machinery._gcd_import
+
+        def find_and_see(*arguments: Any) -> Any:
+            module = find(*arguments)
+            first, *others = map(_module_of, islice(_callers(), 2))
+            is_asked = first == "importlib" and _COLLECTORS.isdisjoint(others)
+            if is_asked and (file := self._file_of(_path_of(module))):
+                self._see(unit(file, VALUES))
+            return module
+
+        machinery._gcd_import = find_and_see
 
     def _watch_launches(self, kernel_class: Any) -> None:
         """Triton compiles device code from its source, so no probe runs there."""
@@ -199,12 +222,17 @@ class Tracer:
 
     def _on_exec(self, code: object) -> None:
         file = self._file_of(code.co_filename) if isinstance(code, CodeType) else None
+        if not file:
+            # What is run from a string, such as an example in the docs, may name anything.
+            if _caller() == "doctest" or self._file_of(next(_callers()).f_code.co_filename):
+                self._see(PROCESS)
+            return
         # The interpreter compiles each kernel again, under its file's name.
-        if not file or _caller().startswith("triton."):
+        if _caller().startswith("triton."):
             return
         if file not in self._watched:
             self._unwatched.add(file)
-        marks.rearm()
+        self._rearm()
         # A module is loaded once, so the next to ask for it by a computed name would go unseen.
         if importer := next(filter(None, (self.unit_of(frame.f_code) for frame in _callers())), None):
             self.add(unit(file, BODY if _is_import_statement() else VALUES), user=importer)
@@ -222,13 +250,15 @@ class Tracer:
         if name and not _caller().startswith(_LOADERS):
             self._see(name.removesuffix("_") or "./")
 
-    def _on_process(self, *_: object) -> None:
+    def _on_process(self, *arguments: object) -> None:
         for module in map(_module_of, _callers()):
             if f"{module}.".startswith(_TOOLCHAINS) or module == "torch":
                 return
             if module.partition(".")[0] not in sys.stdlib_module_names:
                 break
-        self._see(PROCESS)
+        # A change to prose affects only those that read it, as a process does whose command names it.
+        words = [] if module.startswith("kernlane.") else re.findall(r"[\w./-]+\.\w+", str(arguments[:2]))
+        self._see(PROCESS, *(name for word in words if isfile(word) and (name := self._name_of(word))))  # noqa: PTH113
 
     def _file_of(self, path: str) -> str | None:
         if path not in self._files:
@@ -242,6 +272,17 @@ class Tracer:
             name = normpath(name if name.startswith("/") else f"{getcwd()}/{name}")  # noqa: PTH109
         root = next((root for root in self._roots if name.startswith(root)), None)
         return name.removeprefix(root) if root and "/site-packages/" not in name[len(root) - 1 :] else None
+
+
+def _layers(definition: Any) -> Iterator[Any]:
+    """The functions and caches that it is made of, or for a class, that its methods are."""
+    for layer in list(vars(definition).values()) if issubclass(type(definition), type) else [definition]:
+        seen = []
+        while type(layer) in (FunctionType, _LRU_CACHE, staticmethod, classmethod) and layer not in seen:
+            seen.append(layer)
+            if type(layer) in (FunctionType, _LRU_CACHE):
+                yield layer
+            layer = getattr(layer, "__wrapped__", None)
 
 
 def _path_of(module: object) -> str:
