@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from .conv_kda.step import fused_conv_recurrent_kda
     from .delta_rule.chunked import chunk_gated_delta_rule, chunk_kda, chunk_kda_fwd, kda_extend
     from .delta_rule.recurrent import fused_recurrent_gated_delta_rule, fused_recurrent_kda
+    from .logged.log import decode_log, flush_decode_log
+    from .logged.step import logged_recurrent_gated_delta_rule, logged_recurrent_kda
     from .nsa.selection import nsa_selection_forward
     from .vdn.factors import can_use_vdn_delta_factors, delta_factor_apply, vdn_delta_factors
 
@@ -19,11 +21,15 @@ __all__ = [
     "chunk_gated_delta_rule",
     "chunk_kda",
     "chunk_kda_fwd",
+    "decode_log",
     "delta_factor_apply",
+    "flush_decode_log",
     "fused_conv_recurrent_kda",
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_kda",
     "kda_extend",
+    "logged_recurrent_gated_delta_rule",
+    "logged_recurrent_kda",
     "nsa_selection_forward",
     "vdn_delta_factors",
 ]
@@ -35,11 +41,15 @@ _MODULE_OF = {
     "chunk_gated_delta_rule": ".delta_rule.chunked",
     "chunk_kda": ".delta_rule.chunked",
     "chunk_kda_fwd": ".delta_rule.chunked",
+    "decode_log": ".logged.log",
     "delta_factor_apply": ".vdn.factors",
+    "flush_decode_log": ".logged.log",
     "fused_conv_recurrent_kda": ".conv_kda.step",
     "fused_recurrent_gated_delta_rule": ".delta_rule.recurrent",
     "fused_recurrent_kda": ".delta_rule.recurrent",
     "kda_extend": ".delta_rule.chunked",
+    "logged_recurrent_gated_delta_rule": ".logged.step",
+    "logged_recurrent_kda": ".logged.step",
     "nsa_selection_forward": ".nsa.selection",
     "vdn_delta_factors": ".vdn.factors",
 }

@@ -44,7 +44,7 @@ def test_a_graph_follows_new_inputs(row, recorded):
     with torch.cuda.graph(graph):
         outcome = row.outcome(captured)
     for name, tensor in tensors_in(later).items():
-        captured[name].copy_(tensor)
+        tensors_in(captured)[name].copy_(tensor)
     graph.replay()
     assert_same_outcome(outcome, expected)
 

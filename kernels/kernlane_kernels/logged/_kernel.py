@@ -1,0 +1,156 @@
+"""A logged step, and the flush. One program owns one head of one request, with its log and its cursor."""
+
+import triton
+import triton.language as tl
+
+from .._common._device import dot, find_slot, narrow, sigmoid
+from .._common.delta_rule._device import diagonal, head_ptr, inverse_norm, sequence_rows, zero_unused_rows
+from ._device_log import (
+    ENTRIES,
+    count_kept,
+    find_log,
+    fold_slice,
+    head_decays,
+    load_entries,
+    locate_slice,
+    move_cursor,
+    replace_slice,
+    start_fold,
+    store_entries,
+    within,
+)
+from ._device_step import (
+    DRAFTS,
+    ROWS,
+    activate,
+    decay_head,
+    load_column,
+    load_rows,
+    load_stacked,
+    rows_ptr,
+    solver,
+    sweep,
+)
+
+
+@triton.jit(do_not_specialize=["requests", "tokens"])
+def logged_step_kernel(
+    q,
+    k,
+    v,
+    g,
+    beta,
+    out,
+    a_log,
+    gate_bias,
+    lower_bound,
+    pool,
+    log_keys,
+    log_updates,
+    log_gates,
+    cursors,
+    table,
+    accepted,
+    offsets,
+    scale,
+    requests,
+    tokens,
+    SIZES: tl.constexpr,
+    RULE: tl.constexpr,
+):
+    OPERANDS: tl.constexpr = tl.bfloat16 if RULE.IN_BF16 else tl.float32
+    PARTS: tl.constexpr = 1 if RULE.IN_BF16 else SIZES.PARTS
+    request, head = _place(SIZES)
+    rows, channels, values = tl.arange(0, ROWS), tl.arange(0, SIZES.BLOCK_K), tl.arange(0, SIZES.BLOCK_V)
+    batch, start, end = sequence_rows(offsets, request, tokens)
+    slot, real = find_slot(table, request, 0)
+    real &= end - start <= DRAFTS
+
+    if real & (end > start):
+        length = (end - start).to(tl.int32)
+        step = (batch, start, length)
+        entries, cursor_ptr = find_log(log_keys, log_updates, log_gates, cursors, slot, head, SIZES)
+        kept = count_kept(cursor_ptr, accepted, request)
+        folds = kept + length > ENTRIES
+        place = tl.where(folds, 0, kept)
+
+        owner = (slot, head)
+        if folds:
+            recalled, cross, overlap = sweep(
+                q, k, g, a_log, gate_bias, lower_bound, pool, step, owner, entries, kept, SIZES, RULE, True
+            )
+        else:
+            recalled, cross, overlap = sweep(
+                q, k, g, a_log, gate_bias, lower_bound, pool, step, owner, entries, kept, SIZES, RULE, False
+            )
+
+        strength = load_column(beta, step, head)
+        value = load_rows(v, step, head, values, SIZES.V, ROWS)
+        updates = load_entries(entries[1], kept, values, SIZES.V, PARTS).to(OPERANDS)
+        stacked = load_stacked(q, k, step, head, channels, SIZES).to(OPERANDS)
+        gram = dot(stacked, tl.trans(stacked))
+        if SIZES.GATES == 1:
+            gates, decays = load_column(g, step, head), head_decays(entries, kept, SIZES)
+            logged_keys = load_entries(entries[0], kept, channels, SIZES.K, PARTS).to(OPERANDS)
+            cross = dot(logged_keys, tl.trans(stacked))
+            gates = activate(gates, a_log, gate_bias, lower_bound, head, rows * 0, rows < length, RULE)
+            recalled, cross, overlap = decay_head((recalled, cross, gram), gates, decays, RULE)
+            store_entries(entries[2], place, length, tl.arange(0, 1), gates[:, None], 1, SIZES.PARTS)
+        else:
+            overlap = tl.where(rows[:, None] % DRAFTS == rows[None, :], gram, overlap)  # a query's own key
+
+        # Loaded again, since keeping the keys through the sweep would spill registers.
+        keys = load_rows(k, step, head // SIZES.GROUP, channels, SIZES.K, DRAFTS)
+        norms = inverse_norm(diagonal(gram)) if RULE.NORMALIZE else tl.full((ROWS,), 1.0, tl.float32)
+        solve = solver(overlap, norms, sigmoid(strength) if RULE.RAW_BETA else strength, scale, RULE)
+        recalled = dot(tl.trans(updates), narrow(cross, OPERANDS), recalled) * norms[None, :]
+        # An update lasts as long as the state does, so it is found at the state's precision.
+        LAST: tl.constexpr = pool.ptr.dtype.element_ty if RULE.IN_BF16 else tl.float32
+        surprise = narrow(tl.trans(value).to(tl.float32) - recalled, LAST)
+        results = tl.trans(dot(surprise, tl.trans(narrow(solve, LAST)), ALLOW_TF32=RULE.IN_BF16))
+
+        move_cursor(cursor_ptr, place, length)
+        store_entries(entries[0], place, length, channels, keys, SIZES.K, SIZES.PARTS)
+        store_entries(entries[1], place, length, values, results, SIZES.V, SIZES.PARTS)
+        is_output = ((rows >= DRAFTS) & (rows < length + DRAFTS))[:, None] & within(values, SIZES.V)
+        tl.store(
+            rows_ptr(out, step, head, values, ROWS), narrow(results, out.ptr.dtype.element_ty), is_output
+        )
+
+    out_ptr = head_ptr(out, batch, head) + values.to(tl.int64) * out.channel_stride
+    zero_unused_rows(
+        out_ptr,
+        out.row_stride,
+        values < SIZES.V,
+        request,
+        requests,
+        tokens,
+        start,
+        end,
+        real,
+        offsets is not None,
+    )
+
+
+@triton.jit
+def flush_kernel(pool, log_keys, log_updates, log_gates, cursors, table, accepted, SIZES: tl.constexpr):
+    request, head = _place(SIZES)
+    slot, real = find_slot(table, request, 0)
+    if real:
+        entries, cursor_ptr = find_log(log_keys, log_updates, log_gates, cursors, slot, head, SIZES)
+        kept = count_kept(cursor_ptr, accepted, request)
+        if kept > 0:
+            started = start_fold(entries, kept, SIZES)
+            for first in tl.range(0, SIZES.K, SIZES.FOLDING_KEYS, num_stages=SIZES.FOLDING_STAGES):
+                channels = first + tl.arange(0, SIZES.FOLDING_KEYS)
+                slice_ptr, inside = locate_slice(pool, slot, head, channels, SIZES)
+                state = tl.load(slice_ptr, inside, 0.0)
+                state = fold_slice(state, entries, kept, started, channels, SIZES, SIZES.PARTS)
+                replace_slice(slice_ptr, state, inside)
+        move_cursor(cursor_ptr, 0, 0)
+
+
+@triton.jit
+def _place(SIZES: tl.constexpr):
+    program = tl.program_id(0)
+    return (program // SIZES.HEADS).to(tl.int64), (program % SIZES.HEADS).to(tl.int64)
