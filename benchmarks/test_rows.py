@@ -9,11 +9,11 @@ import pytest
 from kernlane.testing.bench import Bench
 from kernlane_kernels._common.runtime.replay import RECORDS
 
-from . import conv, decode, nsa, prefill, vdn
+from . import conv, decode, logged, nsa, prefill, vdn
 from .case import PEER_MODULES, Row
 
 # The rows whose peers autotune for longest come first, so that they do so side by side.
-ROWS = [*prefill.ROWS, *conv.ROWS, *decode.ROWS, *nsa.ROWS, *vdn.ROWS]
+ROWS = [*prefill.ROWS, *conv.ROWS, *decode.ROWS, *logged.ROWS, *nsa.ROWS, *vdn.ROWS]
 
 
 @pytest.mark.requires(gpu=True)

@@ -1,9 +1,10 @@
-"""A chunk's mixers, T and P·T, and the triangular inverse behind them."""
+"""A chunk's mixers, T and P·T."""
 
 import triton
 import triton.language as tl
 
 from .._common._device import dot, narrow
+from .._common.delta_rule._device_solve import invert_unit_lower
 from ._device_records import READ_OUT, SOLVE, store_field
 
 
@@ -15,7 +16,7 @@ def store_mixers(mixers, key_overlap, query_overlap, beta, row_factor, CHUNK: tl
     i, j = times[:, None], times[None, :]
     lower = tl.where(j < i, beta[:, None] * key_overlap, 0.0)
     # The entries are of order 1, so fp16's three extra bits come for free.
-    inverse = _invert_unit_lower(lower, tl.float32 if dtype == tl.float32 else tl.float16, CHUNK)
+    inverse = invert_unit_lower(lower, tl.float32 if dtype == tl.float32 else tl.float16, CHUNK)
     solve = inverse * beta[None, :]
     # Above 1 a write overshoots. With similar keys, T's entries are then large and mostly cancel.
     overshoots = dtype != tl.float32 and tl.max(beta) > 1
@@ -47,20 +48,3 @@ def _with_feedback(solve, lower, row_factor, dtype: tl.constexpr):
         rounded = narrow(dot(in_common, lost, solve) * row_factor, dtype).to(tl.float32)
         lost = tl.where(i == row, narrow(solve - rounded * undo_factor, dtype), lost)
     return dot(in_common, lost, solve)
-
-
-@triton.jit
-def _invert_unit_lower(lower, dtype: tl.constexpr, CHUNK: tl.constexpr):
-    """(I + lower)⁻¹, by doubling the size of the inverted diagonal blocks.
-
-    Where X inverts two neighbouring blocks, the block below and between them is that of −X·lower·X.
-    A power series would take fewer products, but cancels catastrophically when a key repeats.
-    """
-    i, j = tl.arange(0, CHUNK)[:, None], tl.arange(0, CHUNK)[None, :]
-    inverse = tl.where(i == j, 1.0, tl.where((i ^ j) == 1, -lower, 0.0))
-    lower = lower.to(dtype)
-    for level in tl.static_range(1, CHUNK.bit_length() - 1):
-        blocks = inverse.to(dtype)
-        between = dot(dot(blocks, lower).to(dtype), blocks)
-        inverse = tl.where((i ^ j) >> level == 1, -between, inverse)
-    return inverse

@@ -62,14 +62,9 @@ def logged_recurrent_kda(
             length. None keeps them all.
         validate_data: also refuse a packed request of more than 8 tokens, which otherwise counts as padding.
     """
-    return _logged_step(
-        *(q, k, v, g, beta, pool),
-        *fields_of(log),
-        *(ssm_state_indices, cu_seqlens, num_accepted_tokens, scale, use_qk_l2norm_in_kernel, sigmoid_beta),
-        *(a_log, g_bias, compute_gate, lower_bound, null_block_id, out),
-        channel_gate=True,
-        validate_data=validate_data,
-    )
+    tensors = q, k, v, g, beta, pool, *fields_of(log), ssm_state_indices, cu_seqlens, num_accepted_tokens
+    options = scale, use_qk_l2norm_in_kernel, sigmoid_beta, a_log, g_bias, compute_gate, lower_bound
+    return _logged_step(*tensors, *options, null_block_id, out, validate_data, channel_gate=True)
 
 
 def logged_recurrent_gated_delta_rule(
@@ -102,14 +97,9 @@ def logged_recurrent_gated_delta_rule(
         log: from `decode_log(pool, channel_gate=False)`.
         g_bias: HV biases.
     """
-    return _logged_step(
-        *(q, k, v, g, beta, pool),
-        *fields_of(log),
-        *(ssm_state_indices, cu_seqlens, num_accepted_tokens, scale, use_qk_l2norm_in_kernel, sigmoid_beta),
-        *(a_log, g_bias, compute_gate, lower_bound, null_block_id, out),
-        channel_gate=False,
-        validate_data=validate_data,
-    )
+    tensors = q, k, v, g, beta, pool, *fields_of(log), ssm_state_indices, cu_seqlens, num_accepted_tokens
+    options = scale, use_qk_l2norm_in_kernel, sigmoid_beta, a_log, g_bias, compute_gate, lower_bound
+    return _logged_step(*tensors, *options, null_block_id, out, validate_data, channel_gate=False)
 
 
 def _output(call: Arguments) -> torch.Tensor:
@@ -142,8 +132,8 @@ def _logged_step(
     lower_bound: float | None,
     null_block_id: int | None,
     out: torch.Tensor | None,
-    channel_gate: bool,
     validate_data: bool,
+    channel_gate: bool,
 ) -> torch.Tensor:
     inputs = checked_inputs(q, k, v, g, beta, scale, cu_seqlens, channel_gate=channel_gate)
     check_flags(use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, sigmoid_beta=sigmoid_beta)
