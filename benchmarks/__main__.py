@@ -5,15 +5,11 @@ import os
 import sys
 import tempfile
 from importlib.util import find_spec
-from pathlib import Path
 
 from kernlane.cli import main as kernlane
-from kernlane.config.settings import load_project
-from kernlane.preflight import local_target
-from kernlane.util.errors import UsageError
 
-from . import test_rows
 from .case import PEER_MODULES
+from .test_rows import ROWS
 
 
 def main() -> int:
@@ -26,13 +22,10 @@ def main() -> int:
     add("--out", default="results/bench", help="folder for bench.json")
     arguments = parser.parse_intermixed_args()
 
-    words, file = [word.lower() for word in arguments.words or [""]], Path(test_rows.__file__)
-    if not (rows := [row for row in test_rows.ROWS if any(word in row.name.lower() for word in words)]):
-        parser.error(f"no row matches; the rows are: {'; '.join(row.name for row in test_rows.ROWS)}")
-    try:
-        target = local_target(load_project(file.parent).table)
-    except UsageError as error:
-        parser.error(str(error))
+    words = [word.lower() for word in arguments.words or [""]]
+    unwanted = [row for row in ROWS if not any(word in row.name.lower() for word in words)]
+    if unwanted == ROWS:
+        parser.error(f"no row matches; the rows are: {'; '.join(row.name for row in ROWS)}")
     given = {name: getattr(arguments, name) for name in ("against", "threshold", "out")}
     flags = ["--engine=host", *(f"--{name}={value}" for name, value in given.items() if value is not None)]
     if arguments.no_peers:
@@ -40,10 +33,10 @@ def main() -> int:
     elif absent := [name for name, module in PEER_MODULES.items() if not find_spec(module)]:
         print(f"These peers are not installed, and are left out: {', '.join(absent)}", flush=True)
 
-    ids = [f"{file}::test_row[{row.id}]" for row in rows]
+    selection = [f"--deselect=benchmarks/test_rows.py::test_row[{row.id}]" for row in unwanted]
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["TRITON_CACHE_DIR"] = empty_cache  # So that a first call really compiles.
-        return kernlane(["bench", target.name, *ids, *flags])
+        return kernlane(["bench", *flags, "--", *selection])
 
 
 if __name__ == "__main__":

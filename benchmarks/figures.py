@@ -85,7 +85,7 @@ def _table(rows: list[BenchmarkRow], scratch: dict[str, int | None] | None) -> s
     if scratch and any((scratch[row.name] or 0) >= 2**20 for row in rows):
         columns["scratch MiB"] = "---:"
     cells = [_cells(row, (scratch or {}).get(row.name)) for row in rows]
-    lines = [columns.keys(), columns.values(), *([row[name] for name in columns] for row in cells)]
+    lines = [list(columns), list(columns.values()), *([row[name] for name in columns] for row in cells)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -20,6 +20,10 @@ on:
         description: Run only the tests affected by what has changed since the last nightly run
         type: boolean
         default: false
+      compare:
+        description: Compare speed and machine code with the commit's first parent
+        type: boolean
+        default: false
     secrets:
       KERNLANE_SECRETS:
         description: Lines of NAME=VALUE, for the variables that pass_env names
@@ -87,6 +91,7 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+          fetch-depth: 2 # A pull request is checked out as a merge, whose first parent is its base.
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: plan
@@ -101,13 +106,14 @@ jobs:
           STAGE: ${{ matrix.stage }}
           # Only jobs that run tests have a shard.
           AFFECTED_ONLY: ${{ inputs.affected-only && matrix.shard || '' }}
+          AGAINST: ${{ inputs.compare && matrix.compares && 'HEAD^' || '' }}
           KERNLANE_SECRETS: ${{ secrets.KERNLANE_SECRETS }}
         # With `exec`, a cancel's signal reaches nox, and not only the shell.
         run: >-
           exec ./noxw -s "$SESSION" -- --out "$RUNNER_TEMP/runs/$NAME"
           ${ENGINE:+--engine="$ENGINE"} ${STAGE:+--stage="$STAGE"}
           ${SHARD:+--shard "$SHARD" --shards "$SHARDS" --durations "$RUNNER_TEMP/plan/durations.json"}
-          ${AFFECTED_ONLY:+--changed-since "$RUNNER_TEMP/plan"}
+          ${AFFECTED_ONLY:+--changed-since "$RUNNER_TEMP/plan"} ${AGAINST:+--against "$AGAINST"}
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:

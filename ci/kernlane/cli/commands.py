@@ -217,8 +217,11 @@ def _compile(arguments: Namespace) -> int:
 def _bench(arguments: Namespace) -> int:
     if arguments.threshold is not None and arguments.against is None:
         raise UsageError("--threshold is for a comparison; add --against REV")
-    target = arguments.target or local_target(load_project(Path.cwd()).table).name
-    request = make_request(options_of(arguments, target=target, bench=True))
+    local = None
+    if arguments.target is None:
+        local = local_target(load_project(Path.cwd()).table, on_host=arguments.engine == "host")
+        arguments.target = local.name
+    request = make_request(options_of(arguments, bench=True), local)
     threshold = (
         request.project.settings.bench_threshold if arguments.threshold is None else arguments.threshold
     )

@@ -108,8 +108,12 @@ class Request:
         return self.project.settings.world(dict(self.options.env))
 
 
-def make_request(options: Options) -> Request:
+def make_request(options: Options, local: Target | None = None) -> Request:
+    """`local` is a target that was made for this machine, and which the project's table may lack."""
     project = _project_of([*options.paths, *options.scripts]).with_variant(options.variant)
+    if local:
+        targets = project.table.targets | {local.name: local}
+        project = replace(project, table=replace(project.table, targets=targets))
     options = _with_defaults_of(project.variant, options)
     # The settings' arguments for pytest come first, so that the command line's win.
     options = replace(options, pytest_args=(*project.settings.pytest_args, *options.pytest_args))

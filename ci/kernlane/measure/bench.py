@@ -106,6 +106,8 @@ class _Timing:
             row.dropped_samples = keeper.dropped[row.name] if row.ours else None
         if keeper.was_blind:
             self._sheet.notes.append("the card does not say when it throttles, so no sample was dropped")
+        if keeper.had_company:
+            self._sheet.notes.append("another program was using the card, so the times may be too long")
 
     def _record(self, timed: Result, checked: Result) -> None:
         first = {row.name: row for row in checked.measured}

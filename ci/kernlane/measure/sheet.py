@@ -58,6 +58,9 @@ class Sheet:
         if timed.rates and self.bytes_per_microsecond is None:
             vars(self).update(vars(timed.rates))
         rates = self.rates
+        self.notes += [
+            f"{timed.name}: {peer} was not timed: {why}" for peer, why in timed.broken_peers.items()
+        ]
         self.rows[timed.name] = Row(
             timed.name,
             bytes_moved=timed.bytes_moved,

@@ -11,6 +11,7 @@ from kernlane.measure.starts import run_cases
 from kernlane.model.plan import Case
 from kernlane.model.results import Result
 from kernlane.model.samples import CallTimes, MeasuredRow
+from kernlane.preflight.nvml import is_in_use
 from kernlane.preflight.throttling import Throttling, watch_throttling
 from kernlane.run.launcher import Launcher
 
@@ -32,12 +33,14 @@ class Timekeeper:
         self._throttled_turns = Counter[str]()  # By case.
         self.dropped = Counter[str]()  # Samples, by row.
         self.was_blind = False  # The card did not say whether it throttled.
+        self.had_company = False  # Another program was on the card as a turn began.
 
     def turn(
         self, launcher: Launcher, cases: Sequence[Case], stage: BenchStage, *, peers: bool = False
     ) -> dict[str, Result]:
         rests = {case: RESTS[min(count, len(RESTS) - 1)] for case, count in self._throttled_turns.items()}
         launcher = replace(launcher, job=replace(launcher.job, bench=BenchJob(stage, peers, dict(rests))))
+        self.had_company |= bool(self._lane.gpus) and is_in_use(self._lane.gpus)
         with watch_throttling(self._lane.gpus) as throttling:
             results = run_cases(launcher, cases, self._lane, self._folder)
         self.was_blind |= throttling.is_blind

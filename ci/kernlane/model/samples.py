@@ -37,6 +37,7 @@ class MeasuredRow:
     name: str
     ours: CallTimes = CallTimes()
     peers: dict[str, CallTimes] = field(default_factory=dict)
+    broken_peers: dict[str, str] = field(default_factory=dict)  # What each raised.
     bytes_moved: int = 0
     flops: int = 0
     mean: bool = False  # Its time is the mean of its calls, and not their median.

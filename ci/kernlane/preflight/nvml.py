@@ -43,6 +43,14 @@ def read_health() -> dict[str, Health]:
         return {_ask("nvmlDeviceGetUUID", card): _health(card) for card in cards}
 
 
+def is_in_use(gpus: Sequence[Gpu]) -> bool:
+    """Whether any process computes on these cards, as far as the driver tells."""
+    uuids = {gpu.uuid for gpu in gpus}
+    with _session():
+        cards = [card for card in _handles() if _ask("nvmlDeviceGetUUID", card) in uuids]
+        return any(_ask("nvmlDeviceGetComputeRunningProcesses", card) for card in cards)
+
+
 @contextlib.contextmanager
 def throttle_sensor(gpus: Sequence[Gpu]) -> Iterator[Callable[[], bool | None]]:
     """A function that tells whether any of these cards throttles now, or None if one does not say."""

@@ -11,6 +11,7 @@ from kernlane.model.samples import CallTimes, MeasuredRow
 from kernlane.testing import gpu
 from kernlane.testing.recorder import MEASURED
 from kernlane.testing.stopwatch import Call, DeviceStopwatch, Stopwatch, card_rates
+from kernlane.util.text import first_line
 
 
 class Bench:
@@ -62,17 +63,20 @@ class Bench:
             ours = _first_call(call)
             if check:
                 check()
-            rows[-1] = replace(rows[-1], ours=ours, peers={n: _first_call(p) for n, p in peers.items()})
+            working, _ = _try_peers(peers)
+            rows[-1] = replace(rows[-1], ours=ours, peers=working)
             return
         rest = orders.rests.get(self._item.nodeid, 0)
         watch = DeviceStopwatch(rest, graph=graph) if self._has_card else Stopwatch(rest)
         if orders.stage is BenchStage.COMPARE:
             rows[-1] = replace(rows[-1], ours=CallTimes(samples=watch.samples(call)))
             return
+        ours, (working, broken) = watch.in_full(call, new_shape), _try_peers(peers)
         rows[-1] = replace(
             rows[-1],
-            ours=watch.in_full(call, new_shape),
-            peers={peer: watch.in_full(other) for peer, other in peers.items()},
+            ours=ours,
+            peers={peer: watch.in_full(peers[peer]) for peer in working},
+            broken_peers=broken,
             bytes_moved=int(bytes_moved),
             flops=int(flops),
             rates=card_rates() if self._has_card and (bytes_moved or flops) else None,
@@ -97,6 +101,17 @@ def _first_call(call: Call) -> CallTimes:
     if fault := gpu.pending_fault():
         raise RuntimeError(fault)
     return CallTimes(first_call_seconds=time.perf_counter() - start)
+
+
+def _try_peers(peers: Mapping[str, Call]) -> tuple[dict[str, CallTimes], dict[str, str]]:
+    """The first calls of those that work, and the others' errors. Another library must not cost the row."""
+    working, broken = {}, {}
+    for name, peer in peers.items():
+        try:
+            working[name] = _first_call(peer)
+        except Exception as error:
+            broken[name] = first_line(f"{type(error).__name__}: {error}")
+    return working, broken
 
 
 def _refuse_bad_arguments(

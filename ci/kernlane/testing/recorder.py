@@ -121,7 +121,9 @@ class Recorder:
         for report in self._reports:
             if report.failed:
                 self._channel.write(f"{report.longreprtext}\n{report.caplog}")
-        self._channel.end(result, retire=bool(aftermath.gpu_fault or findings or stopped_by))
+        # After a capture that failed, torch stays on its side stream and its random numbers are unusable.
+        spoils_timing = self._job.bench and self._job.solo and result.state.is_bad
+        self._channel.end(result, retire=bool(aftermath.gpu_fault or findings or stopped_by or spoils_timing))
 
     def _result(self, item: pytest.Item, seconds: float, child: ChildOutcome) -> Result:
         aftermath = child.aftermath

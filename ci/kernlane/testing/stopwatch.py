@@ -73,7 +73,7 @@ class DeviceStopwatch(Stopwatch):
             with self._cuda.graph(graph):
                 call()
         except RuntimeError as error:
-            raise RuntimeError("the call cannot be captured in a CUDA graph; pass graph=False") from error
+            raise RuntimeError("a CUDA graph cannot capture the call or a peer; pass graph=False") from error
         return graph.replay
 
     def _time(self, call: Call, count: int) -> list[float]:

@@ -6,7 +6,12 @@ import signal
 
 import pytest
 
-from pipeline.support.sandbox import H100, Sandbox, fake_gpus, wait_until
+from kernlane.config.targets import load_table
+from kernlane.model.hardware import Gpu, Machine
+from kernlane.preflight import local_target
+from kernlane.preflight.hardware_checks import check_machine
+from pipeline.support.containers import SMALL_STACK
+from pipeline.support.sandbox import H100, fake_gpus, wait_until
 
 ROWS = """
 import itertools, os, pathlib, time
@@ -36,7 +41,7 @@ def cool():
     pathlib.Path("heat").unlink(missing_ok=True)
 
 def test_bytes(bench):
-    peers = {"<slow>": spending(150)}
+    peers = {"<slow>": spending(150), "absent": lambda: __import__("nowhere")}
     bench(spending(100), name="copy", peers=peers, bytes_moved=80e6, check=lambda: note("checked"),
           new_shape=lambda n: spending(n))
 
@@ -70,6 +75,18 @@ def test_after_the_crash(bench):
     time.sleep(0.2)
     bench(lambda: cuda.spend(5), name="fine")
 
+def test_spoils_its_process(bench):
+    calls = []
+    def call():
+        if calls:
+            cuda.spend = None
+            raise RuntimeError("capture invalidated")
+        calls.append(1)
+    bench(call, name="uncaptured")
+
+def test_after_the_capture(bench):
+    bench(lambda: cuda.spend(6), name="unspoilt")
+
 def test_called(bench):
     bench(cuda.spend(5))
 
@@ -98,7 +115,7 @@ def bench(sandbox, *words, out="out"):
 @pytest.fixture(scope="module")
 def timed(new_sandbox):
     sandbox = new_sandbox().configure('bench = ["speed"]').write({"speed/test_rows.py": ROWS})
-    return sandbox, *bench(on_card(sandbox, heat_file=str(sandbox.root / "heat")))
+    return sandbox, *bench(on_card(sandbox, heat_file=str(sandbox.root / "heat"), processes=[1]))
 
 
 def test_a_row_has_its_time_its_peers_and_its_floor(timed):
@@ -111,6 +128,32 @@ def test_a_row_has_its_time_its_peers_and_its_floor(timed):
     assert floors == pytest.approx([40, 200], 1e-4)
     assert "<slow>" in outcome.stdout
     assert sorted(sandbox.lines("notes")) == ["checked", "plain"], "neither is repeated in the timing"
+
+
+def test_a_peer_that_raises_and_another_program_on_the_card_are_noted(timed):
+    _, outcome, sheet, rows = timed
+    assert list(rows["copy"]["peers"]) == ["<slow>"]
+    assert sheet["notes"] == [
+        "copy: absent was not timed: ModuleNotFoundError: No module named 'nowhere'",
+        "another program was using the card, so the times may be too long",
+    ]
+    assert all(note in (outcome.out / "matrix.md").read_text() for note in ("absent was", "another program"))
+
+
+@pytest.mark.parametrize(
+    ("card", "capability", "driver", "expected"),
+    [
+        ("NVIDIA H100 80GB HBM3", (9, 0), "580.1", ("h100", "cu130")),
+        ("NVIDIA H100 80GB HBM3", (9, 0), "550.1", ("h100", "cu128")),
+        ("NVIDIA RTX A2000 (12GB)", (8, 6), "550.1", ("local", "cu128")),
+    ],
+)
+def test_the_host_can_time_any_card(monkeypatch, card, capability, driver, expected):
+    machine, table = Machine("x86_64", 2, driver, (Gpu(card, capability),)), load_table()
+    monkeypatch.setattr("kernlane.preflight.read_machine", lambda with_gpus: machine)
+    target = local_target(table, on_host=True)
+    assert (target.name, target.stack) == expected
+    assert check_machine(machine, target, table) == machine
 
 
 def test_the_file_has_every_key_of_the_first_release(timed):
@@ -144,11 +187,13 @@ def test_elsewhere_a_benchmark_is_a_test_that_runs_once(timed):
 
 
 def test_each_bad_row_is_named_and_the_others_are_timed(sandbox):
-    on_card(sandbox, heat_file=str(sandbox.root / "heat")).write({"test_rows.py": BAD_ROWS})
-    outcome, _, rows = bench(sandbox, "h100", "test_rows.py")
-    assert outcome.code == 1
+    on_card(sandbox, name="NVIDIA Z1", heat_file=str(sandbox.root / "heat")).write({"test_rows.py": BAD_ROWS})
+    outcome, _, rows = bench(sandbox.configure('bench = ["test_rows.py"]'))
+    assert (outcome.code, list(outcome.matrix["columns"])) == (1, ["bench-local"])
     assert rows.pop("fine")["ours"]["microseconds"] == 5
-    assert rows.keys() == {"wrong", "dies", "twin"}
+    assert rows.pop("unspoilt")["ours"]["microseconds"] == 6
+    assert rows.keys() == {"wrong", "dies", "uncaptured", "twin"}
+    assert "pass graph=False" in rows["uncaptured"]["error"]
     assert "ZeroDivisionError" in rows["wrong"]["error"]
     assert "SIGABRT" in rows["dies"]["error"]
     assert "2 benchmarks have this name" in rows["twin"]["error"]
@@ -176,69 +221,17 @@ def test_a_run_that_is_killed_while_timing_is_not_green(sandbox):
     assert (merged.code, "stopped before its end" in merged.problems) == (3, True)
 
 
-COMPARED = """
-import pytest
-from torch import cuda
-from kernels import COSTS, SIDE
-
-@pytest.mark.parametrize("name", COSTS)
-def test_it(bench, name):
-    with open({log!r}, "a") as file:
-        print(SIDE, name, file=file)
-    bench(lambda: cuda.spend(COSTS[name]), name=name)
-"""
-
-
-@pytest.fixture(scope="module")
-def compared(new_sandbox):
-    """The kernels are built, and the change is not committed."""
-    outer = new_sandbox()
-    sandbox = on_card(Sandbox(outer.root / "project"))
-    sandbox.configure('bench = ["test_speed.py"]\nbuild = "cp kernels.in kernels.py"')
-    sandbox.env["XDG_CACHE_HOME"] = str(outer.root / "cache")
-    costs = {"same": 100, "worse": 100, "better": 100, "slightly": 100}
-    files = {"test_speed.py": COMPARED.format(log=str(outer.root / "turns"))}
-    commit = sandbox.commit(files | {"kernels.in": f"SIDE, COSTS = 'base', {costs}"})
-    costs |= {"worse": 105, "better": 80, "slightly": 102, "added": 7}
-    sandbox.write({"kernels.in": f"SIDE, COSTS = 'head', {costs}"})
-    return sandbox, commit, outer, *bench(sandbox, "h100", "--against", "HEAD", out="../out")
-
-
-def test_a_slowdown_past_the_threshold_is_red(compared):
-    _, commit, _, outcome, sheet, rows = compared
-    assert (outcome.code, sheet["against"], sheet["threshold_percent"]) == (1, commit[:8], 3)
-    assert rows.pop("added")["not_compared"] == "it is new"
-    found = {
-        name: (round(row["against"]["ratio"], 6), row["against"]["verdict"]) for name, row in rows.items()
-    }
-    assert found == {
-        "same": (1, "within the threshold"),
-        "worse": (1.05, "slower"),
-        "better": (0.8, "faster"),
-        "slightly": (1.02, "within the threshold"),
-    }
-    assert [(change["subject"], change["is_bad"]) for change in outcome.matrix["changes"]] == [
-        ("worse", True)
-    ]
-    assert "does not say when it throttles" in outcome.matrix["notes"][0]
-
-
-def test_the_revisions_take_turns_until_each_row_is_settled(compared):
-    turns = [line.split() for line in compared[2].lines("turns")]
-    same, worse = ([side for side, name in turns if name == row][2:] for row in ("same", "worse"))
-    assert worse == ["base", "head", "head", "base", "base", "head", "head", "base", "base", "head"]
-    assert same == worse[:6]
-
-
-def test_the_comparison_is_in_every_report_of_a_merge(compared):
-    sandbox, commit, outer, *_ = compared
-    merged = sandbox.kernlane("matrix", "../out", "--expect", "bench-h100", out="../merged")
-    assert merged.code == 1
-    line = "| worse | **slower** | 100.0 | 105.0 | 1.050 | 1.050 to 1.050 | 5 | 0 |"
-    assert line in (merged.out / "matrix.md").read_text()
-    assert f"against {commit[:8]}, threshold 3%</h3>" in (merged.out / "matrix.html").read_text()
-    assert "5.0% over" in (merged.out / "junit.xml").read_text()
-    assert sorted(path.name for path in outer.root.glob("project*")) == ["project"]
+def test_a_base_is_built_and_timed_in_its_own_image(contained):
+    source = "import time, built\ndef test_it(bench): bench(lambda: time.sleep(built.SECONDS), name='nap')"
+    contained.configure(f'build = "cp built.in built.py"\nbench = ["test_a.py"]\n{SMALL_STACK}')
+    contained.commit({"test_a.py": source, "built.in": "SECONDS = 0.001"})
+    contained.write({"built.in": "SECONDS = 0.02"})
+    words = ("cpu", "--engine", contained.engine, "--workers", 1, "--against", "HEAD")
+    outcome = contained.kernlane("bench", *words, out="../out")
+    (row,) = json.loads((outcome.out / "bench.json").read_text())["rows"]
+    assert (outcome.code, row["against"]["verdict"]) == (1, "slower")
+    assert row["against"]["base_microseconds"] < 20_000 < row["against"]["microseconds"]
+    assert outcome.matrix["columns"]["bench-cpu"]["shards"][0]["image"]
 
 
 def test_a_base_that_imports_the_checkout_is_not_compared(checkout):

@@ -4,29 +4,8 @@ import pytest
 
 from kernlane.model.machine_code import code_changes
 from kernlane.model.results import CompiledKernel
+from pipeline.measure.spilling import AFTER, BEFORE
 from pipeline.support.sandbox import Sandbox
-
-CASES = """
-import types, triton, triton.language as tl
-
-@triton.jit
-def moved(x):
-    tl.store(x, tl.load(x) + 1)
-
-@triton.jit
-def scaled(x):
-    tl.store(x, tl.load(x) * {factor})
-
-@triton.jit
-def held(x, BLOCK: tl.constexpr):
-    values = tl.load(x + tl.arange(0, BLOCK), volatile=True)
-    tl.store(x + tl.arange(0, BLOCK), values / tl.sum(values))
-
-def test_all():
-    x = types.SimpleNamespace(dtype=tl.float32, data_ptr=lambda: 16)
-    moved[(1,)](x), scaled[(1,)](x), held[(1,)](x, {block}, num_warps=1, maxnreg=32)
-"""
-BEFORE, AFTER = CASES.format(factor=3, block=32), "# Every line moves.\n" + CASES.format(factor=5, block=1024)
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +20,7 @@ def compile_into(sandbox, out, *words):
     return sandbox.kernlane("compile", "h100", "--workers", 1, *words, out=f"../{out}")
 
 
-def test_the_kernels_that_changed_are_listed_and_new_spills_can_be_red(project):
+def test_the_kernels_that_changed_are_listed_beside_an_earlier_run(project):
     assert compile_into(project, "run").code == 0
     project.write({"cases.py": AFTER})
     outcome = compile_into(project, "run", "--against", "../run")
@@ -52,12 +31,6 @@ def test_the_kernels_that_changed_are_listed_and_new_spills_can_be_red(project):
     assert scaled["before"]["registers"] == scaled["after"]["registers"], "only an instruction differs"
     for name in ("matrix.md", "matrix.html"):
         assert f"0 → {spilled:,}" in (outcome.out / name).read_text()
-
-    project.configure('compile = ["cases.py"]\nfail_new_spills = true')
-    strict = compile_into(project, "strict", "--against", "HEAD")
-    assert strict.matrix["machine_code"][0]["changes"] == comparison["changes"]
-    assert strict.code == 1
-    assert [(c["trend"], c["subject"]) for c in strict.matrix["changes"]] == [("new spills", "held")]
 
 
 @pytest.mark.parametrize(("against", "message"), [("nope", "and no run folder"), (".", "holds no kernels")])

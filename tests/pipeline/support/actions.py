@@ -214,9 +214,9 @@ class GitHub:
         outputs = dict(line.split("=", 1) for line in output.read_text().splitlines())
         return {"outputs": outputs, "outcome": "failure" if step.returncode else "success"}
 
-    def _checkout(self, run, workspace, persist_credentials, submodules=None):
+    def _checkout(self, run, workspace, persist_credentials, submodules=None, fetch_depth=1):
         assert persist_credentials is False
-        options = ["--quiet", "--depth=1", *(["--recurse-submodules"] if submodules else [])]
+        options = ["--quiet", f"--depth={fetch_depth}", *(["--recurse-submodules"] if submodules else [])]
         self.repository.git("clone", *options, self.repository.root.as_uri(), str(workspace))
 
     def _upload_artifact(self, run, workspace, name, path, overwrite=False):

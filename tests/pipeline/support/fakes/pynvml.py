@@ -85,5 +85,9 @@ def nvmlDeviceGetCurrentClocksEventReasons(card):
     return 0x20 if os.path.exists(_field(card, "heat_file")) else 0x01  # noqa: PTH110
 
 
+def nvmlDeviceGetComputeRunningProcesses(card):
+    return _field(card, "processes")
+
+
 def nvmlDeviceGetTotalEccErrors(card, error_type, counter_type):
     return _field(card, "ecc_errors")
