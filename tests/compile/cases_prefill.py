@@ -57,3 +57,15 @@ def test_checkpoints_raw_gates_and_an_fp16_pool(channel_gate, dtype):
     else:
         raw = {"use_gate_in_kernel": True, "dt_bias": torch.empty(HEADS), "use_beta_sigmoid_in_kernel": True}
         chunk_gated_delta_rule(**inputs, **raw, ssm_state_indices=indices(1))
+
+
+@pytest.mark.parametrize("channel_gate", [True, False], ids=["kda", "gdn"])
+@pytest.mark.parametrize("requests", [8, 16], ids=["narrow", "wide"])
+def test_fused_on_hopper(channel_gate, requests):
+    inputs = layer(128, torch.bfloat16, tokens=2048, requests=requests, channel_gate=channel_gate)
+    slots = indices(requests)
+    if channel_gate:
+        raw = {"A_log": torch.empty(HEADS), "lower_bound": -5.0, "beta_is_raw": True}
+        chunk_kda(**inputs, **raw, initial_state_indices=slots)
+    else:
+        chunk_gated_delta_rule(**inputs, ssm_state_indices=slots, state_v_first=True)

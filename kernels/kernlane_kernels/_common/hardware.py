@@ -35,12 +35,18 @@ def launching_on(device: torch.device) -> AbstractContextManager[object]:
 
 
 @cache
-def architecture(device: torch.device) -> int:
-    """The compute capability that kernels are compiled for, such as 90, which the interpreter also gives."""
+def architecture(device: torch.device) -> int | str:
+    """What kernels are compiled for, such as "gfx942", or 90, which the interpreter also gives."""
     if INTERPRETING:
         return 90
     with launching_on(device):
-        return int(triton.runtime.driver.active.get_current_target().arch)
+        arch: int | str = triton.runtime.driver.active.get_current_target().arch
+    return arch
+
+
+def has_hopper_gluon(device: torch.device) -> bool:
+    """Whether kernels can run that are written for Hopper in Gluon, which Triton cannot interpret."""
+    return not INTERPRETING and architecture(device) == 90
 
 
 @cache

@@ -24,6 +24,16 @@ class Checkpoints(NamedTuple):
         one, every = (s and s._replace(ptr=s.ptr[:, heads]) for s in (self.one, self.every))
         return self._replace(one=one, every=every)
 
+    def arguments(self) -> dict[str, object]:
+        """Under the names that the kernels give them."""
+        return {
+            "checkpoints": self.one,
+            "checkpoint_places": self.places,
+            "chunk_states": self.every,
+            "chunk_state_rows": len(self.every.ptr) if self.every else 0,
+            "PLACES_IN_TOKENS": self.one is not None and self.in_tokens,
+        }
+
 
 NO_CHECKPOINTS = Checkpoints()
 

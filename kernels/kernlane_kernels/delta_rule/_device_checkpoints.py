@@ -24,17 +24,20 @@ def points_of_one(places, request, IN_TOKENS: tl.constexpr):
 
 
 @triton.jit
-def points_of_all(rows, offsets, request, tokens):
-    """The state at every point, after those of the earlier requests, for as long as `rows` last."""
+def points_of_all(rows, offsets, request, tokens, lanes):
+    """The state at every point, after those of the earlier requests, for as long as `rows` last.
+
+    `lanes` counts from 0, and is how many requests are read at a time.
+    """
     if offsets is None:
         row = request * tl.cdiv(tokens, GRID)
     else:
         row = request * 0
-        for block in range(0, request, 128):
-            earlier = block + tl.arange(0, 128)
+        for block in range(0, request, lanes.shape[0]):
+            earlier = block + lanes
             start_ptr, exists = offsets.ptr + earlier * offsets.stride, earlier < request
             lengths = tl.load(start_ptr + offsets.stride, exists, 0) - tl.load(start_ptr, exists, 0)
-            row += tl.sum(tl.cdiv(tl.minimum(tl.maximum(lengths.to(tl.int64), 0), tokens), GRID))
+            row += tl.sum(tl.cdiv(tl.minimum(tl.maximum(lengths.to(tl.int64), 0), tokens), GRID), 0)
     return request * 0, row, rows - row
 
 
@@ -43,16 +46,23 @@ def save_checkpoint(save, state, chunk, stop, head, rows, SIZES: tl.constexpr):
     """Store the state that enters `chunk`, if the save wants it. Returns the next such chunk, or `stop`."""
     if len(save) > 0:
         APART: tl.constexpr = GRID // SIZES.CHUNK
-        states, points = save
-        first, row, count = points
-        point = chunk // APART
-        if (chunk % APART == 0) & (point >= first) & (point - first < count):
-            values, in_values = rows
-            keys = tl.arange(0, state.shape[1]).to(tl.int64)
-            inside = in_values[:, None] & (keys < SIZES.K)[None, :]
-            stored = narrow(state, states.ptr.dtype.element_ty)
-            tl.store(state_ptr(states, row + point - first, head, values, keys), stored, inside)
+        first, _, count = save[1]
+        values, in_values = rows
+        point, keys = chunk // APART, tl.arange(0, state.shape[1]).to(tl.int64)
+        inside = in_values[:, None] & (keys < SIZES.K)[None, :]
+        save_if_wanted(save, state, 1.0, point, chunk % APART == 0, head, values, keys, inside)
         point = tl.maximum(point + 1, first)
         comes = (point - first < count) & (point < tl.cdiv(stop, APART))
         stop = tl.where(comes, (point * APART).to(tl.int32), stop)
     return stop
+
+
+@triton.jit
+def save_if_wanted(save, state, unit, point, on_grid, head, values, keys, inside):
+    """Store the state at `point`, which counts in `unit`s."""
+    if len(save) > 0:
+        states, points = save
+        first, row, count = points
+        if (point >= first) & (point - first < count) & on_grid:
+            stored = narrow(state * unit, states.ptr.dtype.element_ty)
+            tl.store(state_ptr(states, row + point - first, head, values, keys), stored, inside)

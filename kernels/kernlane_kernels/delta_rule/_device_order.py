@@ -7,17 +7,26 @@ SORTED_TOGETHER = tl.constexpr(32)  # neighbouring requests, of which the longes
 
 
 @triton.jit
-def longest_first(offsets, turn, requests):
-    """The request whose turn it is. A long one that started last would run on with the card nearly empty."""
+def longest_first(offsets, turn, requests, square):
+    """The request whose turn it is. A long one that started last would run on with the card nearly empty.
+
+    `square` is the rows and the columns of a tile with SORTED_TOGETHER of each.
+    """
     request = turn
     if requests > 1:
-        lanes, place = tl.arange(0, SORTED_TOGETHER), turn % SORTED_TOGETHER
-        near = turn - place + lanes
-        start_ptr, exists = offsets.ptr + near * offsets.stride, near < requests
-        lengths = tl.load(start_ptr + offsets.stride, exists, 0) - tl.load(start_ptr, exists, 0)
-        lengths = tl.minimum(tl.maximum(lengths, 0), 1 << 25).to(tl.int32)  # so that the next fits 32 bits
-        # No two are equal, and missing requests come last, so even bad offsets give each request one turn.
-        urgency = lengths * SORTED_TOGETHER - lanes
-        ahead = tl.sum((urgency[None, :] > urgency[:, None]).to(tl.int32), 1)
-        request += tl.sum(tl.where(ahead == place, lanes, 0)) - place
+        rows, columns = square
+        place = turn % SORTED_TOGETHER
+        first = turn - place
+        is_ahead = _urgency(offsets, first, rows, requests) > _urgency(offsets, first, columns, requests)
+        ahead = tl.sum(is_ahead.to(tl.int32), 0)[None, :]
+        request = first + tl.sum(tl.sum(tl.where(ahead == place, columns, 0), 1), 0)
     return request
+
+
+@triton.jit
+def _urgency(offsets, first, lanes, requests):
+    """No two are equal, and missing requests come last, so even bad offsets give each request one turn."""
+    start_ptr, exists = offsets.ptr + (first + lanes) * offsets.stride, first + lanes < requests
+    lengths = tl.load(start_ptr + offsets.stride, exists, 0) - tl.load(start_ptr, exists, 0)
+    lengths = tl.minimum(tl.maximum(lengths, 0), 1 << 25).to(tl.int32)  # so that the next fits 32 bits
+    return lengths * SORTED_TOGETHER - lanes

@@ -119,7 +119,7 @@ def _times_fields(rows, fields, BOTH: tl.constexpr, SIZE: tl.constexpr, CHUNK: t
     """
     stacked = load_fields(fields, 0, 2 if BOTH else 1, tl.arange(0, rows.shape[1]), SIZE, CHUNK)
     product = dot(rows, tl.trans(stacked))
-    return _halves(product) if BOTH else (product, product)
+    return halves(product) if BOTH else (product, product)
 
 
 @triton.jit
@@ -130,10 +130,10 @@ def _load_entry_factors(factor_ptr, ROWS: tl.constexpr, CHUNK: tl.constexpr):
     thread, and so are loaded ahead like a tile.
     """
     factors = tl.load(factor_ptr + tl.arange(0, 4 * CHUNK))
-    return _halves(_halves(tl.broadcast_to(factors[None, :], (ROWS, 4 * CHUNK)))[0])
+    return halves(halves(tl.broadcast_to(factors[None, :], (ROWS, 4 * CHUNK)))[0])
 
 
 @triton.jit
-def _halves(tile):
+def halves(tile):
     """The left and the right."""
     return tl.split(tl.permute(tl.reshape(tile, (tile.shape[0], 2, tile.shape[1] // 2)), (0, 2, 1)))

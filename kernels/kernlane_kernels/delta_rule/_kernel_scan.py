@@ -12,7 +12,7 @@ from .._common._device import find_slot, narrow
 from .._common.delta_rule._device import head_ptr, sequence_rows, state_ptr, zero_unused_rows
 from ._device_checkpoints import points_of_all, points_of_one, save_checkpoint
 from ._device_maps import apply_map, store_m_rows
-from ._device_order import longest_first
+from ._device_order import SORTED_TOGETHER, longest_first
 from ._device_scan import segment_chunks, walk
 
 
@@ -49,12 +49,13 @@ def scan_kernel(
         segments = 1  # as a constant, which spares several long divisions
     request, segment, head, values = _place(segments, SIZES.HEADS, VALUE_BLOCKS, BLOCK_V)
     if offsets is not None:
-        request = longest_first(offsets, request, requests)
+        lanes = tl.arange(0, SORTED_TOGETHER)
+        request = longest_first(offsets, request, requests, (lanes[:, None], lanes[None, :]))
     keys = tl.arange(0, SIZES.BLOCK_K).to(tl.int64)
     in_values = (values < V) | (V % BLOCK_V == 0)  # the second term lets the compiler drop the mask
     in_tile = in_values[:, None] & (keys < SIZES.K)[None, :]
     batch, start, end = sequence_rows(offsets, request, tokens)
-    slot, real, resumes = _find_state(table, has_state, request)
+    slot, real, resumes = find_state(table, has_state, request)
 
     if maps_ptr is None:
         state = _load_initial(initial, slot, head, values, keys, in_tile & resumes)
@@ -77,7 +78,7 @@ def scan_kernel(
         if checkpoints is not None:
             one = checkpoints, points_of_one(checkpoint_places, request, PLACES_IN_TOKENS)
         if chunk_states is not None:
-            every = chunk_states, points_of_all(chunk_state_rows, offsets, request, tokens)
+            every = chunk_states, points_of_all(chunk_state_rows, offsets, request, tokens, tl.arange(0, 128))
         # A store inside the walk's loop would make it wait for every product, so the walk pauses instead.
         while begin < stop:
             pause = save_checkpoint(one, state, begin, stop, head, (values, in_values), SIZES)
@@ -134,7 +135,7 @@ def summarize_kernel(
     request, place, head, rows = _place(segments, SIZES.HEADS, MAP_ROWS // BLOCK_V, BLOCK_V)
     keys = tl.arange(0, SIZES.BLOCK_K).to(tl.int64)
     batch, start, end = sequence_rows(offsets, request, tokens)
-    slot, real, resumes = _find_state(table, has_state, request)
+    slot, real, resumes = find_state(table, has_state, request)
     map_ptr = maps_ptr + ((request * SIZES.HEADS + head) * segments + place) * MAP_ROWS * SIZES.BLOCK_K
     tile_ptr = map_ptr + rows[:, None] * SIZES.BLOCK_K + keys[None, :]
 
@@ -163,7 +164,7 @@ def _place(segments, HEADS: tl.constexpr, BLOCKS: tl.constexpr, BLOCK_V: tl.cons
 
 
 @triton.jit
-def _find_state(table, has_state, request):
+def find_state(table, has_state, request):
     slot, real = find_slot(table, request, 0)
     resumes = real
     if has_state is not None:

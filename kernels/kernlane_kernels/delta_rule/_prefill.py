@@ -1,20 +1,24 @@
 """The launches of a prefill. `docs/kernels/prefill.md` has the maths."""
 
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from .._common.delta_rule.inputs import Gate, Inputs, Tokens
+from .._common.delta_rule.inputs import Inputs, Tokens
 from .._common.delta_rule.states import StateRoute
+from .._common.runtime.records import Plan
 from .._common.runtime.replay import allocate, follow_length, launch
 from .._common.views import Vector
 from ._checkpoints import NO_CHECKPOINTS, Checkpoints
 from ._kernel_prepare_gdn import prepare_gdn_kernel
 from ._kernel_prepare_kda import prepare_kda_kernel
 from ._kernel_scan import scan_kernel, summarize_kernel
+from ._rule import Rule
 from ._settings import GDN, PREPARE_OPTIONS, three_warps_cap
 from ._workspace import Layout, Workspace
+from .fused._settings import Counts, choose_team
 
 
 class ChunkSizes(NamedTuple):
@@ -25,16 +29,6 @@ class ChunkSizes(NamedTuple):
     K: int
     CHUNK: int
     BLOCK_K: int
-
-
-class Rule(NamedTuple):
-    """How a call's tokens are to be read, and multiplied."""
-
-    normalize: bool
-    gate: Gate
-    raw_beta: bool
-    batch_invariant: bool
-    bounded: bool = False
 
 
 def prefill(
@@ -48,10 +42,20 @@ def prefill(
 ) -> torch.Tensor:
     if not inputs.requests:
         return allocate(inputs.v, inputs.v.shape, zeroed=True) if out is None else out.zero_()
+    has_state = Vector.of(has_initial_state)
+    plan = partial(_plan_at_any_length, inputs, rule.bounded, rule.batch_invariant)
+    if team := choose_team(inputs, rule.bounded, rule.batch_invariant):
+        # Gluon is experimental, so a change in it must not break the calls that do without it.
+        from .fused._launch import launch_fused
+
+        (tokens,) = follow_length(Counts(inputs.tokens), plan)
+        out = _output(inputs, tokens, out)
+        launch_fused(inputs._replace(tokens=tokens), team, route, rule, checkpoints, has_state, out)
+        return out
+
     layout = Layout.within_limit(inputs, rule.batch_invariant)
-    layout.counts = follow_length(layout.counts, partial(Layout.at_any_length, inputs, rule.batch_invariant))
-    if out is None:
-        out = allocate(inputs.v, (len(inputs.v), layout.counts.tokens, inputs.heads, inputs.value_size))
+    layout.counts = follow_length(layout.counts, plan)
+    out = _output(inputs, layout.counts.tokens, out)
     workspace = layout.allocate(out)
 
     def run(
@@ -59,7 +63,7 @@ def prefill(
     ) -> None:
         launches = Launches(inputs, layout, workspace)
         launches.prepare(rule)
-        launches.scan(out, route, Vector.of(has_initial_state), checkpoints)
+        launches.scan(out, route, has_state, checkpoints)
 
     if layout.heads == inputs.heads:  # slicing would take longer than the launches
         run(inputs, rule, route, checkpoints, out)
@@ -69,6 +73,26 @@ def prefill(
             own_rule = rule._replace(gate=rule.gate.only(heads))
             run(inputs.only(heads), own_rule, route.only(heads), checkpoints.only(heads), out[:, :, heads])
     return out
+
+
+def _output(inputs: Inputs, tokens: int, out: torch.Tensor | None) -> torch.Tensor:
+    return allocate(inputs.v, (len(inputs.v), tokens, *inputs.v.shape[2:])) if out is None else out
+
+
+def _plan_at_any_length(inputs: Inputs, bounded: bool, batch_invariant: bool) -> Plan:
+    """For a record, which must keep no data alive."""
+    tensors = {name: t for name, t in inputs._asdict().items() if isinstance(t, torch.Tensor)}
+    outlines: dict[str, Any] = {name: torch.empty_like(t, device="meta") for name, t in tensors.items()}
+    outline, batch = inputs._replace(**outlines), len(inputs.q)
+
+    def plan(tokens: int) -> tuple[Hashable, Sequence[int]]:
+        sized = outline._replace(tokens=tokens, rows=batch * tokens)
+        if team := choose_team(sized, bounded, batch_invariant):
+            return team, Counts(tokens)
+        layout = Layout.within_limit(sized, batch_invariant)
+        return (layout.heads, layout.counts.segments > 1), layout.counts
+
+    return plan
 
 
 class Launches:
@@ -131,11 +155,7 @@ class Launches:
             counts.scan_programs,
             *(q, k, self.v, Tokens.of(out, tiled=True)),
             final=route.final,
-            checkpoints=checkpoints.one,
-            checkpoint_places=checkpoints.places,
-            chunk_states=checkpoints.every,
-            chunk_state_rows=len(checkpoints.every.ptr) if checkpoints.every else 0,
-            PLACES_IN_TOKENS=checkpoints.one is not None and checkpoints.in_tokens,
+            **checkpoints.arguments(),
             requests=inputs.requests,
             IN_PLACE=route.in_place,
             **for_walk,

@@ -1,15 +1,13 @@
 """The memory between a prefill's launches, and how many heads share it at a time."""
 
 import math
-from collections.abc import Hashable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 import triton.language as tl
 
 from .._common.delta_rule.inputs import Inputs
 from .._common.hardware import ceil_div, next_power_of_2
-from .._common.runtime.records import Plan
 from .._common.runtime.replay import allocate
 from .._common.views import constant
 from ._settings import chunk_settings, count_segments
@@ -72,9 +70,8 @@ class Layout:
         )
         self._record_width = 2 * chunk + (3 * inputs.key_size if inputs.is_kda else 0)
         self._decays = (heads, self.block_k if inputs.is_kda else 4 * chunk)  # for each chunk
-        self._maps = (
-            (states, map_blocks * block_v, self.block_k) if segments > 1 else None
-        )  # for each segment
+        segment_maps = states, map_blocks * block_v, self.block_k
+        self._maps = segment_maps if segments > 1 else None
 
     @classmethod
     def within_limit(cls, inputs: Inputs, batch_invariant: bool = False) -> Self:
@@ -87,19 +84,6 @@ class Layout:
             if divides_evenly and (layout := cls(inputs, heads, batch_invariant))._bytes() <= limit:
                 return layout
         return cls(inputs, 1, batch_invariant)
-
-    @classmethod
-    def at_any_length(cls, inputs: Inputs, batch_invariant: bool) -> Plan:
-        """For a record, which must keep no data alive."""
-        tensors = {name: t for name, t in inputs._asdict().items() if isinstance(t, torch.Tensor)}
-        outlines: dict[str, Any] = {name: torch.empty_like(t, device="meta") for name, t in tensors.items()}
-        outline, batch = inputs._replace(**outlines), len(inputs.q)
-
-        def plan(tokens: int) -> tuple[Hashable, Counts]:
-            layout = cls.within_limit(outline._replace(tokens=tokens, rows=batch * tokens), batch_invariant)
-            return (layout.heads, layout._maps is None), layout.counts
-
-        return plan
 
     def _bytes(self) -> int:
         counts = self.counts

@@ -12,7 +12,8 @@ from .._common.runtime.compiling import compilable
 from .._common.runtime.replay import replayable_at_any_length
 from . import _results
 from ._checkpoints import WRITTEN, checked_checkpoints
-from ._prefill import Rule, prefill
+from ._prefill import prefill
+from ._rule import Rule
 
 __all__ = ["chunk_gated_delta_rule", "chunk_kda", "chunk_kda_fwd", "kda_extend"]
 

@@ -210,5 +210,6 @@ def solver(overlap, norms, beta, scale, RULE: tl.constexpr):
     depends = (j <= i % DRAFTS) & (j < i)
     lower = tl.where(depends, (strength * norms)[:, None] * overlap * norms[None, :], 0.0)
     # Between unit vectors the entries are of order 1, so fp16's three extra bits come for free.
-    inverse = invert_unit_lower(lower, tl.float16 if RULE.IN_BF16 and RULE.NORMALIZE else tl.float32, 16)
+    dtype: tl.constexpr = tl.float16 if RULE.IN_BF16 and RULE.NORMALIZE else tl.float32
+    inverse = invert_unit_lower(lower, i, j, dtype, dot)
     return inverse * strength[None, :] * tl.where(rows < DRAFTS, norms, scale)[:, None]

@@ -1,0 +1,1 @@
+"""Prefill in one kernel with no workspace, for Hopper."""

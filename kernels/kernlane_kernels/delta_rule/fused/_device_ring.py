@@ -1,0 +1,61 @@
+"""What both sides of the fused prefill agree on: its sizes, its layouts, and its ring in shared memory."""
+
+import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+
+K, CHUNK = gl.constexpr(128), gl.constexpr(16)
+CHUNKS = gl.constexpr(4)  # in a span: one for each warp of a producer
+SPAN = gl.constexpr(CHUNKS * CHUNK)
+# KDA's e^G is kept times 2^SHIFT, and e^−G and the state divided by it: half of what 16 gates of −5 make.
+SHIFT = gl.constexpr(58.0)
+
+
+@gluon.jit
+def allocate_ring(STAGES: gl.constexpr, BLOCK_V: gl.constexpr, CHANNEL_GATE: gl.constexpr):
+    """STAGES places for a span's records, and the barriers that say when each is filled and emptied."""
+    KEYS: gl.constexpr = gl.NVMMASharedLayout(128, 16)
+    PLAIN: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0])
+    reads = gl.allocate_shared_memory(gl.bfloat16, [STAGES, 2 * SPAN, K], KEYS)  # each chunk's K, then Q
+    writes = gl.allocate_shared_memory(gl.bfloat16, [STAGES, SPAN, K], KEYS) if CHANNEL_GATE else reads
+    mixers = gl.allocate_shared_memory(gl.bfloat16, [STAGES, 2 * SPAN, CHUNK], gl.NVMMASharedLayout(32, 16))
+    values = gl.allocate_shared_memory(gl.bfloat16, [STAGES, SPAN, BLOCK_V], gl.NVMMASharedLayout(128, 16))
+    factors = gl.allocate_shared_memory(gl.float32, [STAGES, 2 * SPAN], PLAIN)  # of the rows of `reads`
+    decays = gl.allocate_shared_memory(gl.float32, [STAGES, CHUNKS * (K if CHANNEL_GATE else 1)], PLAIN)
+    filled = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    emptied = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    for stage in gl.static_range(STAGES):
+        mbarrier.init(filled.index(stage), count=1)
+        mbarrier.init(emptied.index(stage), count=1)
+    return (reads, writes, mixers, values, factors, decays), filled, emptied
+
+
+@gluon.jit
+def find_place(ring, turn):
+    """The records of the span that comes `turn`th, their two barriers, and the parity of the ring's lap."""
+    buffers, filled, emptied = ring
+    STAGES: gl.constexpr = filled.shape[0]
+    records = ()
+    for field in gl.static_range(len(buffers)):
+        records += (buffers[field].index(turn % STAGES),)
+    return records, filled.index(turn % STAGES), emptied.index(turn % STAGES), turn // STAGES % 2
+
+
+@gluon.jit
+def signal(barrier):
+    """One thread arrives for all of its side's warps."""
+    tl.debug_barrier()
+    mbarrier.arrive(barrier)
+
+
+@gluon.jit
+def relabel(tile, LAYOUT: gl.constexpr):
+    """A change of layout that moves nothing between threads, or does not compile."""
+    return gl.convert_layout(tile, LAYOUT, assert_trivial=True)
+
+
+@gluon.jit
+def grid(ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constexpr):
+    rows = gl.arange(0, ROWS, gl.SliceLayout(1, LAYOUT))
+    return rows[:, None], gl.arange(0, COLUMNS, gl.SliceLayout(0, LAYOUT))[None, :]
