@@ -74,6 +74,17 @@ def logged_step_kernel(
         folds = kept + length > ENTRIES
         place = tl.where(folds, 0, kept)
 
+        # These come first, so that they arrive while the state does.
+        strength = load_column(beta, step, head)
+        value = load_rows(v, step, head, values, SIZES.V, ROWS)
+        updates = load_entries(entries[1], kept, values, SIZES.V, PARTS).to(OPERANDS)
+        stacked = load_stacked(q, k, step, head, channels, SIZES).to(OPERANDS)
+        gram = dot(stacked, tl.trans(stacked))
+        if SIZES.GATES == 1:
+            gates, decays = load_column(g, step, head), head_decays(entries, kept, SIZES)
+            logged_keys = load_entries(entries[0], kept, channels, SIZES.K, PARTS).to(OPERANDS)
+            undecayed_cross = dot(logged_keys, tl.trans(stacked))
+
         owner = (slot, head)
         if folds:
             recalled, cross, overlap = sweep(
@@ -84,17 +95,9 @@ def logged_step_kernel(
                 q, k, g, a_log, gate_bias, lower_bound, pool, step, owner, entries, kept, SIZES, RULE, False
             )
 
-        strength = load_column(beta, step, head)
-        value = load_rows(v, step, head, values, SIZES.V, ROWS)
-        updates = load_entries(entries[1], kept, values, SIZES.V, PARTS).to(OPERANDS)
-        stacked = load_stacked(q, k, step, head, channels, SIZES).to(OPERANDS)
-        gram = dot(stacked, tl.trans(stacked))
         if SIZES.GATES == 1:
-            gates, decays = load_column(g, step, head), head_decays(entries, kept, SIZES)
-            logged_keys = load_entries(entries[0], kept, channels, SIZES.K, PARTS).to(OPERANDS)
-            cross = dot(logged_keys, tl.trans(stacked))
             gates = activate(gates, a_log, gate_bias, lower_bound, head, rows * 0, rows < length, RULE)
-            recalled, cross, overlap = decay_head((recalled, cross, gram), gates, decays, RULE)
+            recalled, cross, overlap = decay_head((recalled, undecayed_cross, gram), gates, decays, RULE)
             store_entries(entries[2], place, length, tl.arange(0, 1), gates[:, None], 1, SIZES.PARTS)
         else:
             overlap = tl.where(rows[:, None] % DRAFTS == rows[None, :], gram, overlap)  # a query's own key

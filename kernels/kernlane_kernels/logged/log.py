@@ -107,7 +107,7 @@ def _flush_decode_log(
             *map(Vector.of, log),
             table=table,
             accepted=Vector.of(num_accepted_tokens),
-            SIZES=LogSizes.of(log, sweep_tile(pool, in_bf16=True)),
+            SIZES=LogSizes.of(log, sweep_tile(pool, in_bf16=True, channel_gate=True)),
             enable_fp_fusion=False,
         )
     return pool

@@ -156,7 +156,7 @@ def _logged_step(
         return out.zero_()
     bounded = gate.lower_bound is not None and gate.lower_bound >= LOWEST_BOUND
     in_bf16 = q.dtype == k.dtype == v.dtype == torch.bfloat16
-    tile = sweep_tile(pool, in_bf16)
+    tile = sweep_tile(pool, in_bf16, channel_gate)
     launch(
         logged_step_kernel,
         inputs.requests * inputs.heads,
