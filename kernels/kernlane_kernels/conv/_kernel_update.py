@@ -91,14 +91,23 @@ def conv_update_kernel(
         if windows is not None:
             window_ptr = windows_ptr + (row - start) * windows.draft_stride
             has_room = live & has_row & (row - start < windows.drafts)
-            for column in tl.static_range(WIDTH - 1):
-                kept = narrow(window[column + 1], windows.ptr.dtype.element_ty)
-                tl.store(window_ptr + tl.cast(column, tl.int64) * windows.column_stride, kept, mask=has_room)
+            _store_window(window_ptr, windows.column_stride, window[1:], has_room)
         history = _slide(seen, live)
 
     if accepted is None:
         for column in tl.static_range(KEPT):
             tl.store(state_ptr + column * column_stride, narrow(history[column], pool_dtype), mask=active)
+
+
+@triton.jit
+def _store_window(window_ptr, column_stride, inputs, mask):
+    """As one tile, since a window's columns are usually neighbours in memory."""
+    columns = tl.arange(0, triton.next_power_of_2(len(inputs)))[None, None, :]
+    tile = inputs[0][:, :, None]
+    for column in tl.static_range(len(inputs)):
+        tile = tl.where(columns == column, inputs[column][:, :, None], tile)
+    tile_ptr = window_ptr[:, :, None] + columns.to(tl.int64) * column_stride
+    tl.store(tile_ptr, narrow(tile, window_ptr.dtype.element_ty), mask[:, :, None] & (columns < len(inputs)))
 
 
 @triton.jit
