@@ -10,8 +10,10 @@ from kernlane_kernels import nsa_selection_forward
 @pytest.mark.parametrize(
     ("group", "size", "block_size", "dtype", "index_dtype"),
     [
-        pytest.param(4, 128, 64, torch.bfloat16, torch.int32, id="128-bf16-tall-on-hopper"),
+        pytest.param(4, 128, 64, torch.bfloat16, torch.int32, id="128-bf16"),
         pytest.param(16, 128, 128, torch.float16, torch.int32, id="128-fp16-large-group"),
+        pytest.param(1, 16, 16, torch.float16, torch.int32, id="16-fp16-no-group"),
+        pytest.param(2, 100, 64, torch.bfloat16, torch.int32, id="100-bf16-misaligned-for-tma"),
         pytest.param(3, 256, 64, torch.bfloat16, torch.int32, id="256-bf16-odd-group"),
         pytest.param(1, 128, 64, torch.float32, torch.int64, id="128-fp32-no-group"),
         pytest.param(4, 256, 16, torch.float32, torch.int32, id="256-fp32"),

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from .._common._device import owned_rows, packed_rows
 
-SIZES = ["queries", "keys", "sequences", "tiles", "capacity"]
+SIZES = ["queries", "keys", "sequences", "tiles", "capacity", "heads_together", "parts"]
 """The arguments that follow a call's lengths, which no kernel is compiled for."""
 
 
@@ -31,5 +31,5 @@ def find_tile(tile, query_offsets, key_offsets, sizes, GROUP: tl.constexpr, ROWS
 
 @triton.jit
 def position_of(token, query_span, key_span):
-    """A query's place among its sequence's keys. The queries are the last positions."""
-    return token + (key_span[1] - key_span[0] - query_span[1])
+    """A query's place among its sequence's keys: the queries are the last. Padding sees no further."""
+    return key_span[1] - key_span[0] + tl.minimum(token - query_span[1], -1)

@@ -12,7 +12,17 @@ from .._common.views import Vector, constant
 from ._kernel_attention import attention_kernel
 from ._kernel_join import join_parts_kernel
 from ._kernel_lists import merge_lists_kernel
-from ._settings import LIST_ENTRIES, MOST_PARTS, attention_tile, list_parts, merge_settings
+from ._settings import (
+    HOPPER,
+    LIST_ENTRIES,
+    MOST_PARTS,
+    attention_tile,
+    heads_together,
+    list_parts,
+    merge_settings,
+)
+
+LEAST_SCALE = 1e-37  # acts as 0 does, but leaves a hidden score at -inf
 
 
 class Call(NamedTuple):
@@ -54,8 +64,8 @@ def launch_selection(call: Call, out: torch.Tensor, lse: torch.Tensor | None) ->
     q, k, v = call[:3]
     batch, key_heads, queries, list_length = call.block_idx.shape
     size, block_d = q.shape[3], next_power_of_2(q.shape[3])
-    blocks = ceil_div(k.shape[2], call.block_size * call.sequences)
-    tile = attention_tile(q, block_d, call.group, blocks, list_length)
+    tile = attention_tile(k, v, block_d)
+    step_keys = min(tile.keys, call.block_size)
     programs, tiling = _merge_lists(call, tile.rows)
 
     parts, results = 1, (out, lse)
@@ -65,17 +75,25 @@ def launch_selection(call: Call, out: torch.Tensor, lse: torch.Tensor | None) ->
     if parts > 1:
         rows = math.prod(q.shape[:3])
         results = allocate(q, (rows, parts, size), torch.float32), allocate(q, (rows, parts), torch.float32)
+    kernel, keys, values = attention_kernel, Heads.of(k), Heads.of(v)
+    if tile is HOPPER:
+        # Gluon is experimental, so a change in it must not break the calls that do without it.
+        from ._kernel_hopper import hopper_attention_kernel
+        from ._tma import blocks_of
+
+        kernel = hopper_attention_kernel
+        keys, values = blocks_of(k, step_keys, block_d), blocks_of(v, step_keys, block_d)
     launch(
-        attention_kernel,
+        kernel,
         programs * parts,
-        *map(Heads.of, (q, k, v)),
-        *results,
-        scale=abs(call.scale),
+        *(Heads.of(q), keys, values, *results),
+        scale=max(abs(call.scale), LEAST_SCALE),
         **tiling,
+        heads_together=heads_together(k),
         parts=parts if parts > 1 else None,
         D=size,
         NEGATE=call.scale < 0,
-        KEYS=min(tile.keys, call.block_size),
+        KEYS=step_keys,
         BLOCK_D=block_d,
         num_warps=tile.warps,
         num_stages=tile.stages,
@@ -96,7 +114,9 @@ def _merge_lists(call: Call, rows: int) -> tuple[int, dict[str, Any]]:
     capacity = min(ceil_div(keys, call.block_size), tile_tokens * list_length)
     programs = batch * key_heads * tiles
     tiling = {
-        "lists_ptr": allocate(call.q, (programs, 1 + capacity, 2), dtype=torch.int64),
+        "lists_ptr": allocate(
+            call.q, (programs, 1 + capacity, 2), torch.int64 if token_bits > 32 else torch.int32
+        ),
         "query_offsets": _offsets(call.query_offsets),
         "key_offsets": _offsets(call.key_offsets),
         "queries": queries,

@@ -1,10 +1,11 @@
 """Launch settings of the NSA kernels, tuned on an H100."""
 
+import math
 from typing import NamedTuple
 
 import torch
 
-from .._common.hardware import architecture, multiprocessors
+from .._common.hardware import has_hopper_gluon, multiprocessors, next_power_of_2
 
 
 class Tile(NamedTuple):
@@ -16,24 +17,32 @@ class Tile(NamedTuple):
 
 
 USUAL = Tile(rows=64, keys=64, warps=4, stages=5)  # half of the stages go to loading the list itself
-TALL = Tile(rows=128, keys=64, warps=8, stages=3, registers=128)  # capped so that two fit on an SM
+HOPPER = Tile(rows=64, keys=64, warps=4, stages=1, registers=168)  # capped so that three fit on an SM
 WIDE = Tile(rows=32, keys=32, warps=4, stages=2)  # for fp32, or heads above 128
 WIDEST = Tile(rows=16, keys=16, warps=4, stages=1)
 
-MOST_TILE_TOKENS = 64  # one bit each, in a block's mask
 LIST_ENTRIES = 16  # of each token's list, that the merge takes in one step
 MOST_PARTS = 16  # that a list is split into
+CACHED_BYTES = 16 << 20  # of keys and values, that stay in L2 while every SM reads them
 
 
-def attention_tile(q: torch.Tensor, block_d: int, group: int, blocks: int, list_length: int) -> Tile:
-    row_bytes = block_d * q.element_size()
-    if q.dtype == torch.float32 or row_bytes > 256:
+def attention_tile(k: torch.Tensor, v: torch.Tensor, block_d: int) -> Tile:
+    row_bytes = block_d * k.element_size()
+    if k.dtype == torch.float32 or row_bytes > 256:
         return WIDE if row_bytes <= 512 else WIDEST
-    # A taller tile halves the loads only if its tokens choose nearly every block anyway.
-    tokens = TALL.rows // group
-    is_dense = tokens <= MOST_TILE_TOKENS and tokens * list_length >= 4 * blocks
-    fills_card = q.numel() // q.shape[3] >= 4 * TALL.rows * multiprocessors(q.device)
-    return TALL if is_dense and fills_card and architecture(q.device) == 90 else USUAL
+    return HOPPER if has_hopper_gluon(k.device) and _suits_tma(k) and _suits_tma(v) else USUAL
+
+
+def _suits_tma(tensor: torch.Tensor) -> bool:
+    *strides, channel_stride = tensor.stride()
+    is_aligned = tensor.data_ptr() % 16 == 0 and all(stride > 0 and stride % 8 == 0 for stride in strides)
+    return is_aligned and channel_stride == 1 and 0 < tensor.shape[2] < 2**30
+
+
+def heads_together(k: torch.Tensor) -> int:
+    """How many key heads take turns in the grid. More share out the long lists better, but must fit in L2."""
+    head_bytes = 2 * k.shape[2] * k.shape[3] * k.element_size()
+    return math.gcd(k.shape[0] * k.shape[1], next_power_of_2(CACHED_BYTES // max(1, head_bytes)))
 
 
 def list_parts(q: torch.Tensor, tiles: int, list_length: int) -> int:
@@ -42,8 +51,5 @@ def list_parts(q: torch.Tensor, tiles: int, list_length: int) -> int:
 
 
 def merge_settings(tile_tokens: int) -> dict[str, int]:
-    """WINDOW is how many blocks a step matches the entries against. A lone warp needs no barriers for it."""
-    if tile_tokens > 32:  # a lone warp would spill
-        return {"WINDOW": 128, "num_warps": 4}
-    # More tokens take a narrower window, since the warp holds a flag for each pair of token and block.
-    return {"WINDOW": min(128, max(32, 512 // tile_tokens)), "num_warps": 1}
+    """WINDOW is how many blocks a step matches the entries against. A lone warp would spill on 64 tokens."""
+    return {"WINDOW": 128, "num_warps": 4 if tile_tokens > 32 else 1}

@@ -31,8 +31,7 @@ def test_any_group_size(heads):
 
 @pytest.mark.requires(gpu=True, memory_gib=2)
 @pytest.mark.parametrize("group", [2, 3, 20])
-def test_any_group_size_in_tall_tiles(group):
-    """An H100 takes 128 rows at a time once they fill the card and their lists cover most blocks."""
+def test_any_group_size_in_a_batch_that_fills_the_card(group):
     assert_right(make_selection(301, batch=120 // group, heads=(2 * group, 2), entries=6))
 
 

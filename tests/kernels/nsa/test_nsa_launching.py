@@ -22,7 +22,7 @@ def test_a_graph_replays_with_longer_lists():
     [pytest.param(sizes | {"heads": (16, 4)}, id=label(sizes)) for sizes in SIZES]
     + [
         pytest.param({"heads": (64, 4)}, id="groups of 16"),
-        pytest.param({"heads": (16, 4), "batch": 2, "entries": 16}, id="tall tiles"),
+        pytest.param({"heads": (16, 4), "batch": 2, "entries": 16}, id="dense lists"),
     ],
 )
 def test_every_launch_setting_repeats_its_bits(sizes):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from kernel_calls import ON_GPU
+from kernel_checks import needs_gpu
 from launch_probes import same_bits
 from nsa_calls import BLOCK_SIZE, assert_right, make_selection
 from odd_tensors import needs_address_space, scattered, untouched
@@ -27,6 +28,18 @@ def test_slices_of_a_projection_give_the_bits_of_the_contiguous_call():
     q, k, v = views.split([tensor.shape[1] for tensor in call[:3]], dim=1)
     lists = pad(call.block_idx, (1, 1))[..., 1:-1]
     assert same_bits(call.but(q=q, k=k, v=v, block_idx=lists).run(), call.run())
+
+
+@needs_gpu
+@pytest.mark.parametrize(("size", "block_size"), [(128, 128), (72, 64), (64, 16), (32, 32)])
+def test_the_layout_of_the_keys_changes_no_bit(size, block_size):
+    """On Hopper, keys with tokens before heads come by TMA, and misaligned ones go to the other kernel."""
+    call = make_selection(batch=2, size=size, block_size=block_size)
+    result = call.run()
+    assert_right(call, result)
+    k, v = (x.transpose(1, 2).contiguous().transpose(1, 2) for x in (call.k, call.v))
+    assert same_bits(call.but(k=k, v=v).run(), result)
+    assert same_bits(call.but(k=pad(call.k, (1, 0))[..., 1:]).run(), result)
 
 
 def test_expanded_inputs():
