@@ -1,4 +1,8 @@
-"""Triton kernels for hybrid models. Torch and Triton load with the first operator that is used."""
+"""Triton kernels for hybrid models. Torch and Triton load with the first operator that is used.
+
+vLLM, SGLang, FLA and transformers have functions of these names that mean other things: another layout of the
+state, other padding, other results. To replace one of theirs, use that engine's module in `engines`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

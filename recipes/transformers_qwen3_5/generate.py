@@ -2,15 +2,15 @@
 
 # ruff: noqa: E402
 
+import logging
 import statistics
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -21,37 +21,17 @@ sys.modules["fla"] = sys.modules["causal_conv1d"] = None  # type: ignore[assignm
 
 from recipes.scorecard import DEVICE, ON_GPU, Scorecard, normal  # isort: skip (before Triton is imported)
 
-from recipes.transformers_qwen3_5.adapter import kernlane_inside
 from transformers import DynamicCache, Qwen3_5ForCausalLM, Qwen3_5TextConfig
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
-import kernlane_kernels
 from kernlane import assert_matches
+from kernlane_kernels.engines.transformers import install
 
 KEY_HEADS, VALUE_HEADS, HEAD_SIZE = (2, 4, 128) if ON_GPU else (1, 2, 16)
 PROMPT, NEW_TOKENS, FOLLOW_UP = (200, 16, 70) if ON_GPU else (18, 3, 2)
 LINEAR_LAYERS = 3 if ON_GPU else 1
 VOCABULARY, PADDING = 256, 5
 TIMED = ((1, 8192), (8, 1024), (64, 16))  # sequences and their length; a decode step follows each
-PREFILL_KERNELS = ("causal_conv1d_fn", "chunk_gated_delta_rule")
-DECODE_KERNELS = ("causal_conv1d_update", "fused_recurrent_gated_delta_rule")
-
-
-@contextmanager
-def counted_kernels() -> Iterator[Counter[str]]:
-    calls: Counter[str] = Counter()
-
-    def counting(name: str) -> Any:
-        kernel = getattr(kernlane_kernels, name)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            calls[name] += 1
-            return kernel(*args, **kwargs)
-
-        return call
-
-    with patch.multiple(kernlane_kernels, **{n: counting(n) for n in (*PREFILL_KERNELS, *DECODE_KERNELS)}):
-        yield calls
 
 
 def small_model() -> Any:
@@ -98,19 +78,20 @@ def converse(model: Any, prompt: Tensor, follow_up: Tensor) -> dict[str, Tensor]
 
 
 def check_logits(card: Scorecard) -> None:
+    """Installs the kernels halfway."""
     model = small_model()
     prompt, follow_up = (torch.randint(1, VOCABULARY, (2, n), device=DEVICE) for n in (PROMPT, FOLLOW_UP))
-    expected = converse(model, prompt, follow_up)
-    with counted_kernels() as calls, kernlane_inside():
-        actual = converse(model, prompt, follow_up)
+    expected, originals = converse(model, prompt, follow_up), vars(modeling_qwen3_5).copy()
+    logging.getLogger("kernlane_kernels.engines").addHandler(refusals := BufferingHandler(capacity=100))
+    install()
+    actual = converse(model, prompt, follow_up)
     for stage in expected:
         with card.row(stage, "logits = torch path"):
             assert_matches(actual[stage], expected[stage], rtol=0, atol=1e-3, norm=1e-4)
-    for name, times in (
-        dict.fromkeys(PREFILL_KERNELS, 2) | dict.fromkeys(DECODE_KERNELS, NEW_TOKENS - 1)
-    ).items():
-        with card.row(name, f"called {times * LINEAR_LAYERS} times"):
-            assert calls[name] == times * LINEAR_LAYERS, f"it was called {calls[name]} times"
+    with card.row("install()", "replaces four functions"):
+        assert sum(getattr(modeling_qwen3_5, name) is not value for name, value in originals.items()) == 4
+    with card.row("install()", "no call goes back to torch"):
+        assert not refusals.buffer, refusals.buffer[0].getMessage()
 
 
 def median_milliseconds(call: Callable[[], object]) -> float:
@@ -125,24 +106,17 @@ def median_milliseconds(call: Callable[[], object]) -> float:
     return 1e3 * statistics.median(seconds)
 
 
-def time_layer(config: Any, batch: int, tokens: int) -> None:
-    """One whole linear-attention layer in bf16, its projections and norm included."""
+def time_layer() -> dict[str, float]:
+    """One whole linear-attention layer in bf16, its projections and norm included. It needs a GPU."""
+    config, times = Qwen3_5TextConfig(), {}
     layer = modeling_qwen3_5.Qwen3_5GatedDeltaNet(config, layer_idx=0).to(DEVICE, torch.bfloat16)
-    prompt = normal(batch, tokens, config.hidden_size, dtype=torch.bfloat16)
-    token = prompt[:, :1].contiguous()
-
-    def times() -> dict[str, float]:
-        cache = DynamicCache(config=config)
+    for batch, tokens in TIMED:
+        prompt = normal(batch, tokens, config.hidden_size, dtype=torch.bfloat16)
+        token, cache = prompt[:, :1].contiguous(), DynamicCache(config=config)
         layer(prompt, cache)
-        return {
-            f"Prefill, {batch} × {tokens:,}": median_milliseconds(lambda: layer(prompt)),
-            f"Decode, batch {batch}": median_milliseconds(lambda: layer(token, cache)),
-        }
-
-    theirs = times()
-    with kernlane_inside():
-        for case, ours in times().items():
-            print(f"{case}: {ours:.2f} ms against {theirs[case]:.2f} ms, {theirs[case] / ours:.1f}× as fast")
+        times[f"Prefill, {batch} × {tokens:,}"] = median_milliseconds(partial(layer, prompt))
+        times[f"Decode, batch {batch}"] = median_milliseconds(partial(layer, token, cache))
+    return times
 
 
 @torch.no_grad()
@@ -150,11 +124,12 @@ def main() -> int:
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False  # or the torch path's convolution would be the less exact
     card = Scorecard("transformers' Qwen3.5")
+    theirs = time_layer() if ON_GPU else {}
     check_logits(card)
     code = card.report()
     if ON_GPU and card.passed:  # The speed of a wrong answer is of no interest.
-        for batch, tokens in TIMED:
-            time_layer(Qwen3_5TextConfig(), batch, tokens)
+        for case, ours in time_layer().items():
+            print(f"{case}: {ours:.2f} ms against {theirs[case]:.2f} ms, {theirs[case] / ours:.1f}× as fast")
     return code
 
 

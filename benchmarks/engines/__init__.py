@@ -1,0 +1,1 @@
+"""Our modules for vLLM and SGLang, beside the Triton kernels that they replace."""
