@@ -69,3 +69,8 @@ def test_fused_on_hopper(channel_gate, requests):
         chunk_kda(**inputs, **raw, initial_state_indices=slots)
     else:
         chunk_gated_delta_rule(**inputs, ssm_state_indices=slots, state_v_first=True)
+
+
+def test_fused_on_hopper_with_no_states_and_a_finished_gate():
+    inputs = layer(128, torch.bfloat16, tokens=2048, requests=8, channel_gate=True)
+    chunk_kda(**inputs | {"initial_state": None, "g": inputs["g"].float()}, lower_bound=-5.0)

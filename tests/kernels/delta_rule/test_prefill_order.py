@@ -17,7 +17,8 @@ GROUP = SORTED_TOGETHER.value
 @triton.jit(do_not_specialize=["requests"])
 def order_kernel(order_ptr, offsets, requests):
     turn = tl.program_id(0).to(tl.int64)
-    tl.store(order_ptr + turn, longest_first(offsets, turn, requests))
+    lanes = tl.arange(0, SORTED_TOGETHER)
+    tl.store(order_ptr + turn, longest_first(offsets, turn, requests, (lanes[:, None], lanes[None, :])))
 
 
 def order_of(offsets):

@@ -44,11 +44,12 @@ def make_logged_step(rule, lengths, slots=None, pool_dtype=torch.float32, dtype=
 
 def make_flush(requests, **sizes):
     """The arguments of a flush, with three drafts in each slot."""
-    step = make_logged_step(KDA, [3] * requests, **sizes)
-    for entries in step["log"][:3]:
+    pool = make_pool(2 * requests + 1, **sizes)  # Triton compiles anew for a multiple of 16 slots.
+    log = kernlane_kernels.decode_log(pool, channel_gate=True)
+    for entries in log[:3]:
         entries.uniform_(-0.1, 0)
-    step["log"].cursors[..., 1] = 3
-    return {name: step[name] for name in ("pool", "log", "ssm_state_indices")}
+    log.cursors[..., 1] = 3
+    return {"pool": pool, "log": log, "ssm_state_indices": indices(range(requests, 0, -1))}
 
 
 def recurrence(tokens, state, **options):

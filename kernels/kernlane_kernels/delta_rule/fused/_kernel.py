@@ -106,7 +106,7 @@ def _consume(work, out, initial, final, route, one, every, SETTINGS: gl.constexp
     if initial is not None:
         state = gl.load(state_ptr(initial, slot, head, values, keys), resumes, 0.0).to(gl.float32)
     else:
-        state = gl.zeros([SETTINGS.BLOCK_V, K], gl.float32, LAYOUT)
+        state = gl.full([SETTINGS.BLOCK_V, K], 0.0, gl.float32, LAYOUT)
 
     state *= 1 / UNIT
     for turn in range(gl.cdiv(length, SPAN)):
