@@ -15,7 +15,7 @@ from .delta_inputs import assert_output_and_state, gdn_inputs, kda_gate, kda_inp
 LOG_ENTRIES = 16
 
 
-def logged(is_kda: bool, requests: int, length: int, dtype: torch.dtype = torch.float32) -> Case:
+def logged(is_kda: bool, requests: int, length: int, dtype: torch.dtype) -> Case:
     heads = 64 if is_kda else 32
     inputs = kda_inputs(requests * length, heads) if is_kda else gdn_inputs(1, requests * length, 16, heads)
     pool, slots = states(requests, heads).to(dtype), shuffled_slots(requests)
@@ -55,9 +55,9 @@ ROWS = [
     Row(f"logged {name}{shape}", partial(logged, name == "KDA", *sizes))
     for name in ("KDA", "GDN")
     for shape, sizes in {
-        ", 32 × 4": (32, 4),
-        ", 32 × 8": (32, 8),
+        ", 32 × 4": (32, 4, torch.float32),
+        ", 32 × 8": (32, 8, torch.float32),
         ", 32 × 4, bf16 state": (32, 4, torch.bfloat16),
-        " decode, 64 requests": (64, 1),
+        " decode, 64 requests": (64, 1, torch.float32),
     }.items()
 ]

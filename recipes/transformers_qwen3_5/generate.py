@@ -108,7 +108,8 @@ def median_milliseconds(call: Callable[[], object]) -> float:
 
 def time_layer() -> dict[str, float]:
     """One whole linear-attention layer in bf16, its projections and norm included. It needs a GPU."""
-    config, times = Qwen3_5TextConfig(), {}
+    config: Any = Qwen3_5TextConfig()
+    times = {}
     layer = modeling_qwen3_5.Qwen3_5GatedDeltaNet(config, layer_idx=0).to(DEVICE, torch.bfloat16)
     for batch, tokens in TIMED:
         prompt = normal(batch, tokens, config.hidden_size, dtype=torch.bfloat16)

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from kernlane.config.columns import SANITIZERS
 from kernlane.config.request import RESULTS, Options
-from kernlane.config.settings import MAX_PERCENT, MAX_SECONDS
+from kernlane.config.settings import MAX_PERCENT, MAX_RETRIES, MAX_SECONDS
 from kernlane.engines.choose import ENGINES
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.installation import version
@@ -161,9 +161,8 @@ def _run() -> _Parser:
     add(
         "--retries",
         metavar="N",
-        type=_whole(0, 100),
-        default=0,
-        help="retry a bad test; a pass is then flaky",
+        type=_whole(0, MAX_RETRIES),
+        help="retry a bad test; a pass is then flaky (default: the retries setting, or 0)",
     )
     add(
         "--changed-since",

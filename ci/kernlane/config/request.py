@@ -59,7 +59,7 @@ class Options:
     workers: int | None = None
     timeout: float | None = None
     seed: int = 0
-    retries: int = 0
+    retries: int | None = 0  # None takes the setting, which is for `kernlane run` alone.
     resume: bool = False
     sanitize: str | None = None
     durations: Path | None = None
@@ -117,6 +117,8 @@ def make_request(options: Options, local: Target | None = None) -> Request:
     options = _with_defaults_of(project.variant, options)
     # The settings' arguments for pytest come first, so that the command line's win.
     options = replace(options, pytest_args=(*project.settings.pytest_args, *options.pytest_args))
+    if options.retries is None:
+        options = replace(options, retries=project.settings.retries)
     target = _target(options, project)
     if target.gfx and not (target.has_card or options.compile_only):
         raise UsageError(

@@ -14,6 +14,7 @@ from kernlane.util.errors import UsageError, suggest
 from kernlane.util.typed_data import parse, read_toml
 
 MAX_SECONDS = 1_000_000
+MAX_RETRIES = 100
 MAX_PERCENT = 1000
 # Where there is no pyproject.toml, the nearest of these marks the root.
 _OTHER_ROOT_MARKS = ("pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg", ".git")
@@ -72,6 +73,7 @@ class Settings:
     shards: int | None = None
     timeout: float = 300
     startup_timeout: float = 300
+    retries: int = 0
     fail_undeclared_skips: bool = False
     fail_slower_benchmarks: bool = False
     fail_new_spills: bool = False
@@ -108,6 +110,8 @@ class Settings:
         for name in ("timeout", "startup_timeout", "build_timeout"):
             if not 0 < (seconds := getattr(self, name)) <= MAX_SECONDS:
                 raise ValueError(f"{name} must be above 0 and at most {MAX_SECONDS} seconds, not {seconds}")
+        if not 0 <= self.retries <= MAX_RETRIES:
+            raise ValueError(f"retries must be from 0 to {MAX_RETRIES}, not {self.retries}")
         if not 0 <= self.bench_threshold <= MAX_PERCENT:
             raise ValueError(f"bench_threshold must be from 0 to {MAX_PERCENT}, not {self.bench_threshold}")
         self.world({})

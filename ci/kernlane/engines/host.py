@@ -42,7 +42,7 @@ class HostEngine:
                 [*reaper, *command.prefix, self.python, *command.arguments],
                 cwd=command.root,
                 env=self._env(command),
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # Ctrl-C is for the host to act on.

@@ -80,7 +80,7 @@ def visible(boards: Sequence[Board], devices: str | None) -> tuple[Gpu, ...]:
     """Read the variable as CUDA does: indices or UUID prefixes, up to the first that matches nothing."""
     if devices is None:
         return tuple(card for board in boards for card in board.cards)
-    by_uuid = {gpu.uuid: (gpu,) for board in boards for gpu in board.cards}
+    by_uuid: dict[str, tuple[Gpu, ...]] = {gpu.uuid: (gpu,) for board in boards for gpu in board.cards}
     by_uuid |= {board.whole.uuid: board.cards for board in boards}
     chosen: list[Gpu] = []
     for word in map(str.strip, devices.split(",")):

@@ -143,7 +143,7 @@ def _run_shards(request: Request, prepared: Prepared, folder: RunFolder, policy:
     with claim(machine.gpus, width, width * len(ledgers), launcher.cancelled) as gpus:
         lanes = divide_machine(replace(machine, gpus=gpus), waiting, len(ledgers), options.workers)
         runs = [
-            LaneRun(launcher, lane, ledgers[index :: len(lanes)], policy, options.retries)
+            LaneRun(launcher, lane, ledgers[index :: len(lanes)], policy, options.retries or 0)
             for index, lane in enumerate(lanes)
         ]
         with progress.showing(

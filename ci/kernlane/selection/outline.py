@@ -56,9 +56,7 @@ class Outline:
         self.imports: dict[str, list[Import]] = defaultdict(list)  # By the name that each binds, or "*".
         self.loads: list[Import] = []  # What importing this file imports.
         self._effects: list[object] = []
-        self._statements: list[
-            tuple[ast.stmt, list[str]]
-        ] = []  # In order, each with the names that it binds.
+        self._statements: list[tuple[ast.stmt, list[str]]] = []  # Each with the names that it binds.
         for statement in module.body:
             self._add(statement)
         self.definitions, self.imports = dict(self.definitions), dict(self.imports)

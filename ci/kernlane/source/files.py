@@ -25,7 +25,7 @@ class Repository:
 def repositories(root: Path, top: Path | None = None) -> Iterator[Repository]:
     """The repository around the project, then its submodules and untracked clones, each before its own."""
     top = top or find_top(root)
-    tracked, others, unwatched, nested = [], [], [], []
+    tracked, others, unwatched, nested = (list[str]() for _ in range(4))
     for row in dict.fromkeys(list_files(top, "--stage", "-v")):
         details, _, name = row.partition("\t")
         tag, mode, *_ = details.split()

@@ -29,7 +29,7 @@ def install(target: Target, capability: tuple[int, int], warp_size: int) -> None
         warp_size=warp_size,
         shared_memory_per_block=target.shared_bytes if target.gfx else 48 * 1024,
         shared_memory_per_block_optin=target.shared_bytes,
-        shared_memory_per_multiprocessor=target.shared_bytes + (0 if target.gfx else _RESERVED_SHARED_BYTES),
+        shared_memory_per_multiprocessor=(target.shared_bytes or 0) + reserved_bytes,
         regs_per_multiprocessor=65536,
         max_threads_per_block=1024,
         # Cards for data centres hold more threads than those for desktops.

@@ -15,7 +15,7 @@ class _Pipe(io.FileIO):
 
 def make_stdout_forgiving() -> None:
     """The command then finishes its work, and exits with its own verdict."""
-    if sys.stdout is not None and sys.stdout is sys.__stdout__:
-        pipe = io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False))
+    if (stdout := sys.__stdout__) and sys.stdout is stdout:
+        pipe = io.BufferedWriter(_Pipe(stdout.fileno(), "w", closefd=False))
         # A test's name may not fit the locale.
-        sys.stdout = io.TextIOWrapper(pipe, sys.stdout.encoding, "backslashreplace", line_buffering=True)
+        sys.stdout = io.TextIOWrapper(pipe, stdout.encoding, "backslashreplace", line_buffering=True)

@@ -78,7 +78,8 @@ def packed_step(
             f"mixed_qkv has shape {list(mixed_qkv.shape)}; expected [N, 2 * H * {key_size} + {values}]"
         )
     q, k, v = mixed_qkv[:, None].split_with_sizes((keys, keys, values), 2)
-    q, k, v = q.unflatten(2, (-1, key_size)), k.unflatten(2, (-1, key_size)), v.unflatten(2, (heads, -1))
+    q, k = (torch.unflatten(x, 2, (-1, key_size)) for x in (q, k))
+    v = torch.unflatten(v, 2, (heads, -1))
     g, beta = gates_by_token(a, b, k, v, kda)
     return pooled_step(q, k, v, g, beta, pool, slots, raw_beta=True, **options)
 
@@ -93,7 +94,7 @@ def gates_by_token(a: Tensor, b: Tensor, k: Tensor, v: Tensor, kda: bool) -> tup
         row = torch.Size(sizes).numel()
         if tensor.numel() % row or tensor.numel() < batch * tokens * row:
             raise ValueError(f"{name} has shape {list(tensor.shape)}; expected {[batch * tokens, *sizes]}")
-        return tensor.reshape(-1, *sizes)[: batch * tokens].unflatten(0, (batch, tokens))
+        return torch.unflatten(tensor.reshape(-1, *sizes)[: batch * tokens], 0, (batch, tokens))
 
     return by_token("a", a, heads, *(k.shape[3:] if kda else ())), by_token("b", b, heads)
 

@@ -49,9 +49,12 @@ def attempt(ours: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         raise
 
 
-@torch.compiler.assume_constant_result  # so that tracing runs it, and leaves it out of the graph
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def report(function: str, reason: str) -> None:
-    """Once for each function and argument. A reason starts with the argument, and may go on with sizes."""
+    """Once for each function and argument. A reason starts with the argument, and may go on with sizes.
+
+    The decorator makes tracing run this, and leave it out of the graph.
+    """
     if (key := (function, reason.partition(" ")[0])) not in REPORTED:
         REPORTED.add(key)
         LOG.warning("kernlane leaves such calls of %s to the engine's own kernel: %s", function, reason)

@@ -33,7 +33,7 @@ def convolve(
     y = causal_conv1d_fn(
         x.flatten(0, 1).T, weight, bias, states, cu_seqlens, None, resumes, activation, newest_last=True
     )
-    return y.T.unflatten(0, (batch, tokens)), states
+    return torch.unflatten(y.T, 0, (batch, tokens)), states
 
 
 def kda_step(

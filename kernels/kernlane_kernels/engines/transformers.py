@@ -165,11 +165,11 @@ _CONV: dict[str, Function] = {
     "causal_conv1d_fn": causal_conv1d_fn,
     "causal_conv1d_update": causal_conv1d_update,
 }
-_GDN = _CONV | {
+_GDN: dict[str, Function] = _CONV | {
     "torch_chunk_gated_delta_rule": chunk_gated_delta_rule,
     "torch_recurrent_gated_delta_rule": fused_recurrent_gated_delta_rule,
 }
-_KDA = _CONV | {
+_KDA: dict[str, Function] = _CONV | {
     "chunk_kimi_delta_attention": chunk_kda,
     "recurrent_kimi_delta_attention": fused_recurrent_kda,
 }

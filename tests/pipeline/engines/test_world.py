@@ -6,6 +6,7 @@ import pytest
 
 from kernlane.config.world import World
 from kernlane.util.masking import Mask
+from pipeline.support.sandbox import text_of
 
 SECRET = "hf_Zq81LmNw0xYtR5vB7cKd93JsUeHa46PoGi"
 LEAKY_TESTS = """
@@ -35,7 +36,7 @@ def shows_secret(text):
 
 
 def files_with_secret(folder):
-    return [path for path in folder.rglob("*") if path.is_file() and shows_secret(path.read_text())]
+    return [path for path in folder.rglob("*") if path.is_file() and shows_secret(text_of(path))]
 
 
 def assert_no_leak(outcome):

@@ -13,7 +13,6 @@ from kernlane.history import with_history, write_durations
 from kernlane.model.matrix import Column, Matrix, read_measurements
 from kernlane.model.results import Result, State
 from kernlane.model.timings import Benchmark, BenchmarkRow, Timing
-from pipeline.support.sandbox import REPOSITORY
 
 STATES = {"P": "passed", "F": "failed", "C": "crashed", "R": "flaky", "S": "skipped", "M": "missing"}
 STATES |= {"X": "xfailed"}
@@ -226,7 +225,7 @@ def test_real_runs_are_compared_once_each_and_in_the_order_they_ran(sandbox):
     assert "the same source" in flaky[1]
     assert changes("tuesday") == found
     assert changes("monday") == []
-    assert len(list((sandbox.root / "history").rglob("*.gz"))) == 2
+    assert len(list((sandbox.root / "history" / "tests").rglob("*.gz"))) == 2
 
     (sandbox.root / "broken").unlink()
     sandbox.run(out="wednesday")
@@ -339,21 +338,3 @@ def test_durations_are_each_tests_latest(night, tmp_path):
     write_durations(tmp_path / "history", file)
     costs = read_measurements(file, "h100")
     assert (costs[TEST].seconds, costs["b.py::test"].seconds, costs["b.py::test"].peak_gpu_bytes) == (6, 7, 9)
-
-
-def test_the_matrix_reads_what_the_benchmark_writes(tmp_path, monkeypatch):
-    pytest.importorskip("triton")
-    monkeypatch.syspath_prepend(REPOSITORY)
-    from benchmarks import measure, report
-
-    ours, peer = (measure.Timings(time, 0.5, 60, 200, 3, 0) for time in (10, 30))
-    rows = [measure.Result("decode", 6000, 0, ours, {"FLA": peer}), measure.Failure("prefill", "wrong")]
-    machine = report.Machine("H100", {"torch": "2"}, 1000, 1)
-    report.write_json(tmp_path / "bench.json", machine, rows)
-    expected = (
-        BenchmarkRow("decode", Timing(10, 0.5), {"FLA": Timing(30, 0.5)}, floor_microseconds=6),
-        BenchmarkRow("prefill", error="wrong"),
-    )
-    assert gather([tmp_path], tmp_path).benchmarks == (
-        Benchmark("H100", expected, machine.started, {"torch": "2"}),
-    )

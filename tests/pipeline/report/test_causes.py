@@ -70,7 +70,7 @@ def two_causes(one, other, output=("", "")):
         (
             raised("assert [1, 2] == [3]", "k.py:5: in launch"),
             raised("assert [1, 2] == [tensor(...)]", "k.py:5: in launch"),
-            "assert [1, 2] == […]",
+            "assert [1, 2] == […",
         ),
         (
             raised("ModuleNotFoundError: No module named 'fla'", "a.py:1: in <module>"),

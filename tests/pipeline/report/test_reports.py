@@ -104,7 +104,8 @@ def test_markdown_fits_a_job_summary_and_says_what_it_left_out(columns, results,
     assert verdict == f"Red: {columns * results:,} failed"
     assert re.fullmatch(f"Left out to fit a job summary: {left_out}. matrix.json has them all.", note)
     assert end == "The end"  # So no fence was left open.
-    assert {"table_open", "fence"} <= {block.type for block in blocks}
+    kinds = {block.type for block in blocks}
+    assert ("table_open" in kinds, "fence" in kinds) == (True, "causes" not in left_out)
 
 
 def test_markdown_leaves_nothing_out_of_a_large_fleets_report():

@@ -165,7 +165,8 @@ def test_resuming_a_run_that_had_no_plan_yet_does_not_bring_back_the_older_green
 
 
 HOLDER = """
-import sys
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
 from kernlane.util.scratch import scratch_folder
 (scratch_folder() / "home" / "locked").mkdir(parents=True)
 (scratch_folder() / "home").chmod(0o500)

@@ -55,6 +55,14 @@ def test_a_misspelt_need_stops_the_run(sandbox, refusal):
     )
 
 
+def test_the_setting_retries_unless_the_flag_says_otherwise(sandbox):
+    test = "import os\ndef test_a():\n    if not os.path.exists('.tried'): os.mkdir('.tried'); assert False"
+    sandbox.write({"test_a.py": test}).configure("retries = 1")
+    assert sandbox.run().states == {"test_a.py::test_a": "flaky"}
+    (sandbox.root / ".tried").rmdir()
+    assert sandbox.run("--retries", 0).states == {"test_a.py::test_a": "failed"}
+
+
 def test_retries_are_in_a_fresh_process_and_show_as_flaky(sandbox):
     suite = """
         import os

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from pipeline.support.sandbox import Sandbox
+from pipeline.support.sandbox import Sandbox, text_of
 
 SUITE = {
     "test_a.py": """
@@ -147,7 +147,7 @@ def test_a_new_run_replaces_its_own_files_and_keeps_everyone_elses(copy):
     outcome = copy.run(out="machines/1")
     assert outcome.states == {"test_a.py::test_new": "failed"}
     assert not (outcome.out / "shard-1-of-4/junit.xml").exists()
-    kept = {path.read_text() for path in outcome.out.rglob("*") if path.is_file()}
+    kept = {text_of(path) for path in outcome.out.rglob("*") if path.is_file()}
     assert set(theirs.values()) <= kept
     assert copy.kernlane("matrix", "machines/1").problems == ""
 
@@ -171,7 +171,7 @@ def test_the_manifest_and_every_other_file_say_what_they_are(machines):
     assert (manifest["engine"], manifest["selection"]["seed"]) == ("host", 0)
     files = [path for path in shard.parent.rglob("*") if path.is_file()]
     assert len(files) > 10
-    assert [path for path in files if "format" not in path.read_text()[:120]] == []
+    assert [path for path in files if "format" not in text_of(path)[:120]] == []
 
 
 def test_a_projects_own_junit_file_does_not_split_its_shards_into_revisions(sandbox):

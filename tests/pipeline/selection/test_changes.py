@@ -10,6 +10,7 @@ from kernlane.selection.record import read_run
 
 OPS = {"test_add", "test_add_by_name", "test_scale", "check.py"}
 SHIFT = {"test_shift", "test_kernel_by_name[shift]"}
+BY_NAME = {"test_kernel_by_name[shift]", "test_kernel_by_name[seven]"}
 CHILD = {"test_child", "test_string", "example.md"}  # Any change to code affects these.
 WORLD = {"test_readme", "test_source", "test_listing", "test_optional"}
 
@@ -64,12 +65,8 @@ def test_comments_layout_and_prose_affect_nothing(affected_by, name, old, new):
         ("test_ops.py", "", None, OPS - {"check.py"}),
         ("lib/device.py", "constexpr(5)", "constexpr(6)", SHIFT),
         ("lib/device.py", "x + SHIFT", "x - SHIFT", SHIFT),
-        (
-            "lib/kernels.py",
-            "@triton.jit\ndef seven",
-            "@triton.jit()\ndef seven",
-            {"test_kernel_by_name[seven]"},
-        ),
+        ("lib/kernels.py", "out, 7", "out, 8", {"test_kernel_by_name[seven]"}),
+        ("lib/kernels.py", "jit\ndef seven", "jit()\ndef seven", BY_NAME),  # Both hold the whole module.
         ("lib/for_child.py", "42", "41", set()),
         ("lib/text.py", "WORDS", "SIGNS", {"test_source"}),
         ("lib/brand_new.py", "", "X = 1", set()),

@@ -1,5 +1,6 @@
 """A throwaway project, and the real `kernlane` command run on it."""
 
+import gzip
 import json
 import os
 import subprocess
@@ -132,6 +133,11 @@ class Sandbox:
 
     def run(self, *words, target="cpu", workers=1, out="out"):
         return self.kernlane("run", target, "--engine", self.engine, "--workers", workers, *words, out=out)
+
+
+def text_of(path):
+    """Of any file in a run folder."""
+    return gzip.decompress(path.read_bytes()).decode() if path.suffix == ".gz" else path.read_text()
 
 
 def wait_until(condition):

@@ -233,11 +233,15 @@ FILES = {
     "lib/loaded.py": "DEPTH = 2\n",
     "test_lazy.py": """
         import importlib, inspect, pytest
-        import lazy, lib.loaded
+        import lib.loaded
 
         @pytest.mark.parametrize("turn", ["cold", "warm"])
-        def test_lazy(turn): assert lazy.HIGH == 2
-        def test_signature(): assert "y" in inspect.signature(getattr(lazy, "described")).parameters
+        def test_lazy(turn):
+            import lazy
+            assert lazy.HIGH == 2
+        def test_signature():
+            import lazy
+            assert "y" in inspect.signature(getattr(lazy, "described")).parameters
         def test_loaded(): assert importlib.import_module("lib." + "loaded").DEPTH == 2
     """,
     "lib/tuned.py": """

@@ -9,6 +9,7 @@ from kernlane.testing import internals
 from pipeline.support.sandbox import REPOSITORY
 
 PASSES = "def test_plain(): pass\n"
+DOCUMENTED = {"_asdict", "_exit", "_getframe"}  # Python's own, and public in spite of their names.
 
 
 def without(sandbox, *names):
@@ -41,7 +42,7 @@ def test_no_other_module_uses_a_private_name():
         file.name
         for file in (REPOSITORY / "ci").rglob("*.py")
         for name in private_names(file)
-        if name.startswith("_") and not name.endswith("__") and name != "_exit"  # That of `os` is public.
+        if name.startswith("_") and not name.endswith("__") and name not in DOCUMENTED
     }
     assert users - {"internals.py"} == {"quick_interpreter.py"}
 

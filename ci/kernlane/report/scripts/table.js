@@ -161,6 +161,7 @@ function showOpenCell() {
 function bringIntoView(button) {
   scroller.style.scrollPaddingLeft = `${table.rows[0].cells[0].offsetWidth + 4}px`;
   button.scrollIntoView({ block: "nearest", inline: "nearest" });
+  keepHeadsInView(); // Or they would cover the cell until the next scroll event.
 }
 
 /** The heads stick to the table's own frame, and the page can scroll the top of that away. */

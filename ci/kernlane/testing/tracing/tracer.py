@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import re
 import sys
@@ -9,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dis import opname
 from importlib.machinery import SourceFileLoader
-from itertools import islice
 from os import fsdecode, getcwd  # Taken now, since tests mock them.
 from os.path import isfile, normpath, realpath
 from pathlib import Path
@@ -177,19 +177,18 @@ class Tracer:
             return self._probes.compile(loader.get_data(loader.path), loader.path, file)
 
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
-        # `import_module` calls this, however it was itself imported, and for a module that is loaded too.
-        machinery: Any = sys.modules["importlib._bootstrap"]
-        find = machinery._gcd_import
+        import_module = importlib.import_module
 
-        def find_and_see(*arguments: Any) -> Any:
-            module = find(*arguments)
-            first, *others = map(_module_of, islice(_callers(), 2))
-            is_asked = first == "importlib" and _COLLECTORS.isdisjoint(others)
-            if is_asked and (file := self._file_of(_path_of(module))):
+        @functools.wraps(import_module)
+        def import_and_see(*args: Any, **kwargs: Any) -> Any:
+            """A module that is loaded already raises no event."""
+            __tracebackhide__ = True
+            module = import_module(*args, **kwargs)
+            if _caller() not in _COLLECTORS and (file := self._file_of(_path_of(module))):
                 self._see(unit(file, VALUES))
             return module
 
-        machinery._gcd_import = find_and_see
+        importlib.import_module = import_and_see
 
     def _watch_launches(self, kernel_class: Any) -> None:
         """Triton compiles device code from its source, so no probe runs there."""

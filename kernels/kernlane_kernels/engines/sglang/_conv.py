@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from ...conv import prefill, update
@@ -32,7 +33,7 @@ def causal_conv1d_fn(
     y = prefill.causal_conv1d_fn(
         x, weight, bias, conv_states, query_start_loc, slots, resumes, activation, null_block_id=pad_slot_id
     )
-    return y.unflatten(0, (-1, output_split_size)).mT.contiguous() if output_split_size else y
+    return torch.unflatten(y, 0, (-1, output_split_size)).mT.contiguous() if output_split_size else y
 
 
 def causal_conv1d_update(
