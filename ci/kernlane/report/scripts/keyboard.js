@@ -20,7 +20,7 @@ table.addEventListener("focusin", ({ target }) => {
   table.querySelector(".stop[tabindex='0']")?.setAttribute("tabindex", -1);
   target.tabIndex = 0;
   if (target.matches(".cell")) keyboardColumn = target.parentElement.cellIndex;
-  if (target.matches(".cell:focus-visible")) bringIntoView(target);
+  if (target.matches(":focus-visible")) bringIntoView(target);
 });
 
 // Safari does not focus a button that is clicked.

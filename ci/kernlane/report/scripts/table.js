@@ -161,7 +161,10 @@ function showOpenCell() {
 function bringIntoView(button) {
   scroller.style.scrollPaddingLeft = `${table.rows[0].cells[0].offsetWidth + 4}px`;
   button.scrollIntoView({ block: "nearest", inline: "nearest" });
-  keepHeadsInView(); // Or they would cover the cell until the next scroll event.
+  keepHeadsInView();
+  // A scroll margin counts in the table's frame, and not when it is the page that has to scroll.
+  scrollBy(0, Math.min(0, button.getBoundingClientRect().top - table.tHead.getBoundingClientRect().bottom));
+  keepHeadsInView();
 }
 
 /** The heads stick to the table's own frame, and the page can scroll the top of that away. */
