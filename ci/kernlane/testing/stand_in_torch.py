@@ -19,6 +19,7 @@ _RESERVED_SHARED_BYTES = 1024  # NVIDIA's driver keeps this much of a multiproce
 
 def install(target: Target, capability: tuple[int, int], warp_size: int) -> None:
     major, minor = capability
+    reserved_bytes = 0 if target.gfx else _RESERVED_SHARED_BYTES
     card = SimpleNamespace(
         name=f"AMD Instinct {target.name.upper()}" if target.gfx else f"NVIDIA {target.gpu}",
         major=major,
