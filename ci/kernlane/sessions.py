@@ -100,7 +100,7 @@ def add_sessions(
 
     The `cpu` stack's environment also gets the packages of `dependency_group`, from pyproject.toml.
     Each variant adds sessions such as `gpu-h100-VARIANT`, for `cpu` and the fleet's cards. If the noxfile
-    has a `lock` or a `bench` of its own, ours is `kernlane-lock` or `kernlane-bench`.
+    has a `lock`, `bench` or `mutate` of its own, ours is `kernlane-lock` and so on.
     """
     try:
         environments = Environments(load_project(root), source_roots, dependency_group)
@@ -117,12 +117,18 @@ def add_sessions(
         used_cpu_stack = (environments.cpu_venv / "installed").exists() and not shutil.which("nvidia-smi")
         (cpu if used_cpu_stack else local)(session, "repro")
 
+    def mutate(session: nox.Session) -> None:
+        first = session.posargs[0].lower() if session.posargs else ""
+        target = environments.project.table.targets.get(first)
+        (local if target and target.has_card else cpu)(session, "mutate", *([] if target else ["cpu"]))
+
     _add("cpu", "Run the tests in Triton's interpreter, and print the matrix.", cpu, "run", "cpu")
     _add("fleet", "List the jobs of a workflow run.", local, "fleet")
     _add("matrix", "Join runs into one matrix: by default, all those under results/.", matrix)
     _add("repro", "Run one test of a run again: `-- RUN_DIR TEST_ID`.", repro)
     _add(_free_name(root, "lock"), "Pin the images' packages: `-- [STACK ...]`.", local, "lock")
     _add(_free_name(root, "bench"), "Time the benchmarks: `-- [TARGET] [--against REV]`.", local, "bench")
+    _add(_free_name(root, "mutate"), "Test the tests with faulty kernels: `-- [TARGET] [--count N]`.", mutate)
     project = environments.project
     if BOUNDS not in project.settings.variants:  # Or that variant has the name.
         description = "Run the tests in the interpreter, and check each memory access."

@@ -13,6 +13,8 @@ from kernlane.engines.choose import ENGINES
 from kernlane.util.errors import UsageError, suggest
 from kernlane.util.installation import version
 
+_START_PYTEST = ("run", "compile", "bench", "mutate")
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str) -> None:
@@ -34,6 +36,7 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         "run": _run(),
         "compile": _compile(),
         "bench": _bench(),
+        "mutate": _mutate(),
         "matrix": _matrix(),
         "fleet": _fleet(),
         "slurm": _slurm(),
@@ -50,9 +53,7 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     command, *rest = words
     if command not in parsers:
         raise UsageError(f"unknown command {command!r}; {suggest(command, parsers)}")
-    split = (
-        rest.index("--") if "--" in rest and command in ("run", "compile", "bench", "slurm") else len(rest)
-    )
+    split = rest.index("--") if "--" in rest and command in (*_START_PYTEST, "slurm") else len(rest)
     arguments, unknown = parsers[command].parse_known_intermixed_args(rest[:split])
     if unknown:
         flags = re.findall(r"--[a-z-]+", parsers[command].format_usage())
@@ -86,7 +87,7 @@ def salvage_arguments(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _unknown_argument(word: str, command: str, flags: list[str]) -> str:
-    for_pytest = " (arguments for pytest go after --)" if command in ("run", "compile", "bench") else ""
+    for_pytest = " (arguments for pytest go after --)" if command in _START_PYTEST else ""
     return f"{command} has no argument {word!r}{for_pytest}; {suggest(word, flags)}"
 
 
@@ -213,6 +214,27 @@ def _bench() -> _Parser:
         type=Path,
         help="gets bench.json and the report (default: results/bench-TARGET)",
     )
+    return parser
+
+
+def _mutate() -> _Parser:
+    parser = _Parser("kernlane mutate", "Put faults into the kernels, and report those that no test notices.")
+    add = parser.add_argument
+    add("target", metavar="TARGET", help="a name from `kernlane targets`")
+    add("paths", metavar="PATH", nargs="*", default=[], help="kernels to mutate, or tests to run, or both")
+    add("--count", metavar="N", type=_whole(1, 10**9), help="try a sample of N mutants (default: all)")
+    add("--seed", metavar="N", type=_whole(0, 2**32 - 1), default=0, help="of the sample (default: 0)")
+    add("--only", metavar="ID,...", action="append", default=[], help="try these mutants again")
+    add("--changed-since", metavar="DIR", type=Path, help="mutate only lines changed since this run")
+    add("--shards", metavar="N", type=_whole(1, 10_000), help="split the mutants into N shards")
+    add("--shard", metavar="I", type=_whole(1, 10_000), help="try only shard I, counted from 1")
+    add("--resume", action="store_true", help="try only what the runs in --out are missing")
+    add("--no-bounds", action="store_true", help="on cpu, do not check memory accesses")
+    _add_environment(parser)
+    _add_env(parser)
+    add("--stage", metavar="NAME", help="leave out files that are registered only for other stages")
+    _add_limits(parser)
+    add("--out", metavar="DIR", type=Path, help="gets the report (default: results/mutate-TARGET)")
     return parser
 
 

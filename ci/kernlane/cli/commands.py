@@ -23,6 +23,9 @@ from kernlane.measure.bench import bench
 from kernlane.measure.machine_code import find_baseline
 from kernlane.model.hardware import dotted
 from kernlane.model.matrix import Matrix, Verdict
+from kernlane.mutation.campaign import mutate
+from kernlane.mutation.scope import Scope
+from kernlane.mutation.terminal import print_findings
 from kernlane.preflight import diagnose, local_target
 from kernlane.preflight.hardware_checks import Level
 from kernlane.report.merge import merge
@@ -63,6 +66,7 @@ def _dispatch(words: Sequence[str]) -> int:
         "run": _run,
         "compile": _compile,
         "bench": _bench,
+        "mutate": _mutate,
         "matrix": _matrix,
         "fleet": _fleet,
         "slurm": _slurm,
@@ -227,6 +231,16 @@ def _bench(arguments: Namespace) -> int:
     )
     with cancel_on_signals() as cancelled:
         return _conclude(bench(request, arguments.against, threshold, cancelled), request.out)
+
+
+def _mutate(arguments: Namespace) -> int:
+    only, check_bounds = _split(arguments.only), not arguments.no_bounds
+    scope = Scope.of(options_of(arguments), arguments.count, only, check_bounds=check_bounds)
+    with cancel_on_signals() as cancelled:
+        findings = mutate(scope, cancelled)
+    with contextlib.suppress(OSError):
+        print_findings(findings)
+    return findings.verdict.exit_code
 
 
 def _matrix(arguments: Namespace) -> int:

@@ -78,10 +78,18 @@ MAIN = "pytest"  # The process that the host starts. Without xdist, it is also t
 WORKER_LOG = Numbered("{}.log", rf"{MAIN}|gw\d+")
 AFTERMATH = Numbered("aftermath-{}.json")
 
+# In the folder of `kernlane mutate`.
+MUTANTS_JSON, MUTANTS_HTML = "mutants.json", "mutants.html"
+BASELINE = Numbered("unmutated-{}", rf"{ALL}|\d+")  # A run folder for each shard.
+OUTCOMES = Numbered("outcomes-{}.jsonl", rf"{ALL}|\d+")
+REPLAY = "replay"  # Holds the report of `--only`.
+MUTANT_WORKER, TRIALS = Numbered("mutants-{}"), "trials.jsonl"  # One start of pytest, and what it is asked.
+ACCEPTED_MUTANTS = "accepted-mutants.toml"  # The user's, in the project's root.
+
 # A user's copy of one of our files has the stamp too, so only these names are ever deleted.
 _REMOVABLE = {JUNIT, PROBE, PROBE_LOG, MANIFEST, PLAN, JOURNAL, UNFINISHED, MEMORY_LOCK, JOB, EVENTS}
-_REMOVABLE |= {BUILD_LOG, DEPENDENCIES, TRACES, TURNS, BASE, MACHINE_CODE}
-_REMOVABLE_FAMILIES = (UNPLANNED, SHARD, COLLECT, ATTEMPT, WORKER_LOG, AFTERMATH)
+_REMOVABLE |= {BUILD_LOG, DEPENDENCIES, TRACES, TURNS, BASE, MACHINE_CODE, TRIALS}
+_REMOVABLE_FAMILIES = (UNPLANNED, SHARD, COLLECT, ATTEMPT, WORKER_LOG, AFTERMATH, MUTANT_WORKER)
 
 
 def log_path(folder: Path, worker: str) -> Path:

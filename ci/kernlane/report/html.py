@@ -56,7 +56,7 @@ def render_html(matrix: Matrix, summary: Summary) -> str:
     known = dict.fromkeys(name for head in heads for name in head.facts)
     counts = sum((Counter(head.counts) for head in heads), Counter[State]())
     urgency = list(Trend)
-    style, script = _asset("page.css"), "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
+    style, script = asset("page.css"), "\n".join(asset(f"scripts/{name}.js") for name in _SCRIPTS)
     return _template().render(
         stamp=TEXT_STAMP,
         matrix=matrix,
@@ -73,7 +73,7 @@ def render_html(matrix: Matrix, summary: Summary) -> str:
         changes=grouped_changes(sorted(matrix.changes, key=lambda c: (not c.is_bad, urgency.index(c.trend)))),
         charts=charts(matrix),
         comparisons=list(comparisons(matrix)),
-        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        policy=f"default-src 'none'; style-src {content_hash(style)}; script-src {content_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'",
         style=Markup(style),
         script=Markup(script),
@@ -90,7 +90,11 @@ def _head(column: Column) -> _Head:
 
 @functools.cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
+    return environment().from_string(asset("page.html.jinja"))
+
+
+def environment() -> jinja2.Environment:
+    made = jinja2.Environment(
         autoescape=True,
         finalize=_as_text,
         undefined=jinja2.StrictUndefined,
@@ -98,7 +102,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {
+    made.filters |= {
         "shown": shown,
         "duration": _duration,
         "readable_times": lambda text: _UTC_TIME.sub(r"\1 \2 UTC", text),
@@ -109,7 +113,7 @@ def _template() -> jinja2.Template:
         "stack": _stack,
         "command": _command,
     }
-    return environment.from_string(_asset("page.html.jinja"))
+    return made
 
 
 def _as_text(value: object) -> object:
@@ -131,9 +135,9 @@ def _command(command: str) -> Markup:
     return escape(one_line(command) if len(command) <= EXCERPT_LIMIT else "")
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return (resources.files("kernlane.report") / name).read_text(encoding="utf-8")
 
 
-def _hash(source: str) -> str:
+def content_hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

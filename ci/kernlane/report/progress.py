@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import rich.console
 import rich.progress
 from rich.text import Text
 
@@ -14,8 +15,19 @@ from kernlane.model.signature import signature
 from kernlane.report.terminal import make_console, style_of
 from kernlane.util.text import counted, first_line, one_line
 
-_SECONDS_BETWEEN_LINES = 15
+SECONDS_BETWEEN_LINES = 15
 _LINES_FOR_A_CAUSE = 3
+
+
+def progress_bar(label: str, console: rich.console.Console) -> rich.progress.Progress:
+    return rich.progress.Progress(
+        rich.progress.TextColumn(label),
+        rich.progress.BarColumn(),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+    )
 
 
 class Progress:
@@ -28,14 +40,7 @@ class Progress:
         self._column = column
         self._console = make_console()
         self._is_terminal = self._console.is_terminal  # Asking is slow, beside a quick test.
-        self._bar = rich.progress.Progress(
-            rich.progress.TextColumn(column),
-            rich.progress.BarColumn(),
-            rich.progress.MofNCompleteColumn(),
-            rich.progress.TimeElapsedColumn(),
-            console=self._console,
-            transient=True,
-        )
+        self._bar = progress_bar(column, self._console)
         self._task = self._bar.add_task(column)
         self._lock = threading.Lock()
         self._waiting: set[str] = set()
@@ -62,7 +67,7 @@ class Progress:
                 self._bar.update(self._task, completed=done)
             if result.state.is_bad:
                 self._say_bad(result)
-            if not self._is_terminal and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
+            if not self._is_terminal and time.monotonic() > self._last_line + SECONDS_BETWEEN_LINES:
                 self._last_line = time.monotonic()
                 self._say(f"{done} of {self._total} done")
 

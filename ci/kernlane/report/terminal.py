@@ -18,7 +18,7 @@ from kernlane.util.text import one_line, printable
 _DETAIL_LINES = 24
 _WHOLE_CAUSES = 10
 _SCREENFUL = 45  # lines
-_VERDICT_STYLES = {Verdict.GREEN: "bold green", Verdict.RED: "bold red", Verdict.INCOMPLETE: "bold yellow"}
+VERDICT_STYLES = {Verdict.GREEN: "bold green", Verdict.RED: "bold red", Verdict.INCOMPLETE: "bold yellow"}
 
 
 class _Console(rich.console.Console):
@@ -62,7 +62,7 @@ def print_summary(summary: Summary, folder: Path) -> None:
             console.print(_title(cause), soft_wrap=True)
     for problem in summary.problems:
         console.print(Text(one_line(problem), "yellow"), soft_wrap=True)
-    verdict = Text(f"{summary.verdict}: {summary.totals}", _VERDICT_STYLES[summary.verdict])
+    verdict = Text(f"{summary.verdict}: {summary.totals}", VERDICT_STYLES[summary.verdict])
     console.print(
         verdict, Text(one_line(f"({os.path.relpath(folder / layout.MATRIX_HTML)})")), soft_wrap=True
     )

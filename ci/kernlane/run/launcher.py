@@ -1,11 +1,12 @@
 """Start the test side in an engine: to probe, to collect, or to run cases."""
 
+import contextlib
 import itertools
 import os
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from kernlane.contract import layout, sanitizer
 from kernlane.contract.allotment import Lane
 from kernlane.contract.layout import remove_ours
 from kernlane.contract.messages import COMPILE_JOB, Collected, Environment, Job
-from kernlane.engines.base import Command, Engine
+from kernlane.engines.base import Command, Engine, Process
 from kernlane.engines.masked import masking_logs, masking_results, refuse_secret_ids
 from kernlane.model.hardware import Gpu, usable_together
 from kernlane.model.plan import Case
@@ -115,6 +116,19 @@ class Launcher:
             command = replace(command, env=env, prefix=sanitizer.command(job.sanitize))
         self._supervise(attempt, command)
         return attempt
+
+    @contextlib.contextmanager
+    def serving(
+        self, folder: Path, cases: Sequence[Case], gpus: tuple[Gpu, ...], plugin: str
+    ) -> Iterator[Process]:
+        """One plain pytest, whose `plugin` decides when the cases run. The caller reads its events."""
+        attempt = Attempt(folder, replace(self.job, cases=tuple(cases), gpus=gpus), lambda _: None, solo=True)
+        with masking_logs(self._pytest(attempt, [*_NO_XDIST, "-p", plugin], gpus, threads=1)) as masked:
+            process = self.engine.start(masked)
+            try:
+                yield process
+            finally:
+                process.stop()
 
     def shell(self, folder: Path) -> int:
         return self.engine.shell(

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from kernlane.contract.layout import ACCEPTED_MUTANTS
 from kernlane.contract.traces import BODY, PROCESS, head, unit
 from kernlane.model.results import file_of
 from kernlane.selection.files import Files, outlines_of
@@ -13,6 +14,7 @@ from kernlane.selection.record import Record
 
 _PROSE = {".md", ".rst", ".adoc"}
 _PROSE_NAMES = {"AUTHORS", "CODEOWNERS", "COPYING", "LICENCE", "LICENSE", "NOTICE", "README"}
+_PROSE_NAMES |= {ACCEPTED_MUTANTS}
 _PICTURES = {".gif", ".jpeg", ".jpg", ".png", ".svg", ".webp"}  # Prose only in a folder of docs.
 # These take effect by their name alone, before any test.
 _SETUP_FILES = {"setup.py", "sitecustomize.py", "usercustomize.py"}

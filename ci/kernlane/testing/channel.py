@@ -7,6 +7,8 @@ import os
 import time
 from pathlib import Path
 
+import pytest
+
 from kernlane.contract import layout
 from kernlane.contract.layout import MAIN, log_path
 from kernlane.contract.messages import Began, Ended, Event, encode
@@ -14,6 +16,8 @@ from kernlane.model.results import Result
 from kernlane.testing.streams import Streams, flush
 from kernlane.util.stamped_files import start_log
 from kernlane.util.text import excerpt_of, one_line, tail_of
+
+CHANNEL = pytest.StashKey["Channel"]()
 
 
 class Channel:

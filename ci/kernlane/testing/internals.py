@@ -115,7 +115,7 @@ def set_exit_timeout(node: Any, seconds: float) -> None:
 
 def wrap_in_interpreter(name: str, wrapper: Callable[..., Any]) -> None:
     """Replace a function of Triton's interpreter. The wrapper gets the original, then its arguments."""
-    interpreter, purpose = sys.modules["triton.runtime.interpreter"], "check bounds in the interpreter"
+    interpreter, purpose = sys.modules["triton.runtime.interpreter"], "watch the interpreter"
     original = _reach(interpreter, name, "Triton", purpose)
     owner, _, attribute = name.rpartition(".")
 
@@ -124,6 +124,12 @@ def wrap_in_interpreter(name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *args, **kwargs)
 
     setattr(getattr(interpreter, owner) if owner else interpreter, attribute, wrapped)
+
+
+def forget_interpreted_source() -> None:
+    """Have Triton's interpreter read each function's source again, if it has run any."""
+    if interpreter := sys.modules.get("triton.runtime.interpreter"):
+        _reach(interpreter, "InterpretedFunction.rewritten_fn", "Triton", "run a mutant").clear()
 
 
 def tensor_memory_columns(kernel: object) -> int:

@@ -15,7 +15,7 @@ from kernlane.testing.bench import BenchFixture
 from kernlane.testing.bounds.plugin import ALLOW_RACES, BoundsCheck
 from kernlane.testing.broken_conftests import postpone_failure
 from kernlane.testing.build_locks import guard_extension_builds
-from kernlane.testing.channel import Channel
+from kernlane.testing.channel import CHANNEL, Channel
 from kernlane.testing.collection import Lister, Selector
 from kernlane.testing.compile_only import CompileOnly
 from kernlane.testing.controller import Controller
@@ -107,7 +107,7 @@ def _for_job(config: pytest.Config, job_file: Path, values: Values) -> list[obje
     if config.getoption("kernlane_rank"):
         return plugins
     worker = getattr(config, "workerinput", {}).get("workerid", MAIN)
-    channel = Channel(job_file.parent, worker)
+    channel = config.stash[CHANNEL] = Channel(job_file.parent, worker)
     is_controller = worker == MAIN and job.cases is not None and config.getoption("numprocesses")
     if is_controller or job.cases is None:
         # pytest would wind down and blame a test. Dying of it tells the host that it came from outside.

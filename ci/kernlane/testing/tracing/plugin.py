@@ -15,19 +15,19 @@ from kernlane.testing.children import CHILD_OUTCOME
 from kernlane.testing.tracing.tracer import TEST, Tracer
 from kernlane.util.typed_data import plain
 
-_TRACER = pytest.StashKey[Tracer]()
+TRACER = pytest.StashKey[Tracer]()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
     if not early_config.known_args_namespace.kernlane_rank:
-        early_config.stash[_TRACER] = tracer = Tracer(early_config.rootpath)
+        early_config.stash[TRACER] = tracer = Tracer(early_config.rootpath)
         tracer.start()
     return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if tracer := config.stash.get(_TRACER, None):
+    if tracer := config.stash.get(TRACER, None):
         config.pluginmanager.register(Traces(tracer, config.getoption("kernlane_job").parent))
 
 
