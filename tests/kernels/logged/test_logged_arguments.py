@@ -61,6 +61,6 @@ def test_a_wrong_flush(fault):
 
 def test_a_pool_that_can_have_no_log():
     with pytest.raises(
-        ValueError, match=r"pool has shape \[3, \d, 8, \d+\]; expected V and K from 16 to 256"
+        ValueError, match=r"pool has shape \[5, \d, 8, \d+\]; expected V and K from 16 to 256"
     ):
         decode_log(make_flush(2)["pool"][:, :, :8])

@@ -197,6 +197,16 @@ FILES = {
             def best(): return 'a cached method'
 
         ENTRIES["tuner"] = Tuner
+
+        def dispatch(name):
+            function, calls = ENTRIES[name], []
+            calls.append(name)
+            return function()
+
+        @enter
+        def fourth(): return 'dispatched'
+        @enter
+        def fifth(): return 'also sent'
     """,
     "test_registry.py": """
         import pytest
@@ -214,6 +224,8 @@ FILES = {
         def test_before(turn):
             assert turn == "warm" or registry.ENTRIES["third"]()
             assert registry.by_alias("third")
+        @pytest.mark.parametrize("name", ["fourth", "fifth"])
+        def test_dispatch(name): assert registry.dispatch(name)
         def test_tuner(): assert registry.ENTRIES["tuner"].best()
     """,
     "lazy/__init__.py": """

@@ -107,12 +107,25 @@ def _keeps_results(function: ast.FunctionDef | ast.AsyncFunctionDef, statements:
     own = {each.arg for each in arguments} - {"self", "cls"}
     own -= {each.arg for each, default in lasting if not isinstance(default, ast.Constant)}
     for statement in statements:
-        value = getattr(statement, "value", None)
         if any(_base(changed) not in own for changed in _changed_by(statement)):
             return True
-        if not (isinstance(value, ast.Name | ast.Attribute | ast.Subscript) and _base(value) not in own):
-            own.update(target.id for target in _targets(statement) if isinstance(target, ast.Name))
+        for name, value in _bindings(statement):
+            if not isinstance(value, ast.Name | ast.Attribute | ast.Subscript) or _base(value) in own:
+                own.add(name)
     return False
+
+
+def _bindings(statement: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
+    """Each variable that it sets, and the expression that the value is, or is unpacked from."""
+    pending = [(target, getattr(statement, "value", None)) for target in _targets(statement)]
+    for target, value in pending:
+        match target, value:
+            case ast.Name(name), _:
+                yield name, value
+            case ast.Tuple(targets), ast.Tuple(values):
+                pending += zip(targets, values, strict=False)
+            case ast.Tuple(targets), _:
+                pending += [(each, value) for each in targets]
 
 
 def _changed_by(statement: ast.AST) -> Iterator[ast.expr]:
