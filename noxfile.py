@@ -43,6 +43,13 @@ def soak(session: nox.Session) -> None:
 
 
 @nox.session
+def planted(session: nox.Session) -> None:
+    """Plant faults, and check that --changed-since misses none: `-- TARGET RUN_DIR`."""
+    paths = os.pathsep.join(str(ROOT / folder) for folder in ("ci", "tests"))
+    session.run(SHARED.cpu_stack(session), "-m", "planted", *session.posargs, env={"PYTHONPATH": paths})
+
+
+@nox.session
 def engines(session: nox.Session) -> None:
     """Check our modules against the wheels of vLLM, SGLang and FLA. Name other versions after `--`."""
     python, sources = SHARED.cpu_stack(session), ROOT / ".nox" / "engines"

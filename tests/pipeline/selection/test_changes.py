@@ -68,6 +68,7 @@ def test_comments_layout_and_prose_affect_nothing(affected_by, name, old, new):
         ("lib/kernels.py", "out, 7", "out, 8", {"test_kernel_by_name[seven]"}),
         ("lib/kernels.py", "jit\ndef seven", "jit()\ndef seven", BY_NAME),  # Both hold the whole module.
         ("lib/registry.py", "'dispatched'", "'sent'", {"test_dispatch[fourth]"}),
+        ("lib/for_tool.py", "first", "only", {"test_tool[0]"}),
         ("lib/for_child.py", "42", "41", set()),
         ("lib/text.py", "WORDS", "SIGNS", {"test_source"}),
         ("lib/brand_new.py", "", "X = 1", set()),

@@ -159,6 +159,15 @@ FILES = {
         def test_source(): assert "WORDS" in pathlib.Path("lib/text.py").read_text()
         def test_listing(): assert os.listdir("cases")
     """,
+    "tools/one.py": "from lib.for_tool import NAME\nassert NAME\n",
+    "lib/for_tool.py": "NAME = 'first'\n",
+    "tools/two.py": "assert 'the second tool'\n",
+    "test_tools.py": """
+        import pytest, runpy
+
+        @pytest.mark.parametrize("number", [0, 1])
+        def test_tool(number): runpy.run_path("tools/" + "one.py two.py".split()[number])
+    """,
     "NEWS.md": "# Given to a process\n",
     "example.md": ">>> 1 + 1\n2\n",
     "lib/registry.py": """

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from kernlane.contract.traces import BODY, PROCESS, SESSION, VALUES, Trace, unit
+from kernlane.contract.traces import ALL, BODY, PROCESS, SESSION, VALUES, Trace, unit
 from kernlane.testing.after_import import after_import
 from kernlane.testing.tracing import marks
 from kernlane.testing.tracing.probes import Probes
@@ -232,8 +232,10 @@ class Tracer:
         if file not in self._watched:
             self._unwatched.add(file)
         self._rearm()
+        if _caller() == "runpy":  # It runs the file anew for each caller.
+            self.add(unit(file, ALL))
         # A module is loaded once, so the next to ask for it by a computed name would go unseen.
-        if importer := next(filter(None, (self.unit_of(frame.f_code) for frame in _callers())), None):
+        elif importer := next(filter(None, (self.unit_of(frame.f_code) for frame in _callers())), None):
             self.add(unit(file, BODY if _is_import_statement() else VALUES), user=importer)
 
     def _on_open(self, path: Any, mode: object, flags: int) -> None:
