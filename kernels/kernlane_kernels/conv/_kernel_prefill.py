@@ -61,7 +61,8 @@ def conv_prefill_kernel(
         if has_state is not None:
             resumes = real & (tl.load(has_state.ptr + request * has_state.stride) != 0)
         state_ptr = pool.ptr + slot * pool.slot_stride + channels * pool.channel_stride
-        sources = (x_ptr, x.column_stride, state_ptr, pool.column_stride, length, resumes, in_dim)
+        reads_state = resumes & (chunk == 0)  # Other programs would race with that one's store.
+        sources = (x_ptr, x.column_stride, state_ptr, pool.column_stride, length, reads_state, in_dim)
 
         chunk_end = tl.minimum((chunk + 1) * CHUNK, last - start)
         chunk_start = tl.where(
