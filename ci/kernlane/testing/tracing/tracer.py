@@ -135,8 +135,7 @@ class Tracer:
 
     def _see(self, *units: str) -> None:
         is_importing = False
-        for frame in _callers():
-            code = frame.f_code
+        for code in self._own_callers():
             if probe := self._probes.of(code):
                 for keeper in (probe.wraps or [probe.unit]) if probe.keeps_results else ():
                     self.add(*units, user=keeper)
@@ -147,6 +146,15 @@ class Tracer:
         # One file's import, as pytest collects it, is no business of the other files' tests.
         if not (is_importing and self._user == SESSION):
             self.add(*units)
+
+    def _own_callers(self) -> Iterator[CodeType]:
+        """The project's, up to pytest's last hook. Asking a frame for its code is slow, as it is audited."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame and (names := frame.f_globals).get("__package__") != "pluggy":
+            path = names.get("__file__")
+            if type(path) is str and self._file_of(path):
+                yield frame.f_code
+            frame = frame.f_back
 
     def _on_probe(self, name: str) -> None:
         if probe := self._probes.by_name.get(name):
