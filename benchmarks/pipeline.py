@@ -57,9 +57,8 @@ def main() -> None:
         if arguments.what == "per-test":
             time_per_test(Path(scratch), arguments.repeats, arguments.tests)
         else:
-            {"merge": time_merges, "overhead": time_overhead}[arguments.what](
-                Path(scratch), arguments.repeats
-            )
+            measure = time_merges if arguments.what == "merge" else time_overhead
+            measure(Path(scratch), arguments.repeats)
 
 
 def time_merges(scratch: Path, repeats: int) -> None:
@@ -90,6 +89,8 @@ def time_overhead(scratch: Path, repeats: int) -> None:
 
 def time_per_test(scratch: Path, repeats: int, count: int) -> None:
     """The processor time of a large suite, less that of one file, which is what starting up costs."""
+    # A plugin that follows every report, as pyfakefs does, makes xdist carry them all to its controller.
+    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_PLUGINS="xdist.plugin")
     files = max(2, count // 100)
     commands = {
         "pytest -n 2": ["-m", "pytest", "-q", "-n", "2", "-p", "no:kernlane.testing.plugin"],
