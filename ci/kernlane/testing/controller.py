@@ -37,7 +37,9 @@ class Controller:
         calls = (hook.pytest_runtest_logstart, hook.pytest_runtest_logreport, hook.pytest_runtest_logfinish)
         modules = {listener.function.__module__ for call in calls for listener in call.get_hookimpls()}
         others_listen = any(not module.startswith(("_pytest.", "xdist.")) for module in modules)
-        node.workerinput[ALL_REPORTS] = others_listen or node.config.getoption("durations") is not None
+        option = node.config.getoption
+        lists_passes = option("durations") is not None or bool(set("pPA") & set(option("reportchars", "")))
+        node.workerinput[ALL_REPORTS] = others_listen or lists_passes
 
     def pytest_testnodeready(self, node: Any) -> None:
         # xdist kills a worker that takes ten seconds to exit, which an honest one on a busy GPU can.

@@ -65,9 +65,9 @@ def watch_exit(config: pytest.Config) -> Generator[None, int, int]:
 
 
 def _is_needed(event: str, content: dict[str, Any]) -> bool:
-    """Carrying the others to the controller is a third of what a quick test costs."""
+    """Carrying the others to the controller is half of what a quick test costs."""
     if event == "testreport":
-        return bool(content["data"]["when"] == "call" or content["data"]["outcome"] != "passed")
+        return bool(content["data"]["outcome"] != "passed")
     return event not in ("logstart", "logfinish")
 
 
