@@ -28,7 +28,7 @@ def read_accepted(request: Request) -> dict[str, str]:
     """The reason for each mutant that is accepted on the request's target, by its id."""
     path, targets = request.project.root / ACCEPTED_MUTANTS, request.project.table.targets
     entries = parse(_File, read_toml(path), str(path), strict=True).accept if path.exists() else ()
-    reasons = {}
+    reasons: dict[str, str] = {}
     for entry in entries:
         if (target := (entry.target or request.target.name).lower()) not in targets:
             raise UsageError(f"{path}: the target {target!r} is unknown; {suggest(target, targets)}")

@@ -15,6 +15,7 @@ _OFF_BY_ONE = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.G
 _OPPOSITES: dict[type[ast.operator], ast.operator] = {ast.Add: ast.Sub(), ast.Sub: ast.Add()}
 # These only check, print, or give the compiler a hint.
 _NO_EFFECT = {"static_assert", "static_print", "device_assert", "device_print", "assume"}
+_LOWER_PRECISION: dict[str, str | bool] = {"input_precision": "tf32", "allow_tf32": True}
 _LOOPS = (ast.For, ast.While)
 
 Node = ast.expr | ast.stmt
@@ -155,7 +156,7 @@ def _faults_of_a_card(node: Node, _: DeviceFunction) -> Iterator[Fault]:
             yield Fault("removed barrier", node, ast.Pass(), needs_card=True)
         case ast.Call() if _callee(node) == "dot":
             for keyword in node.keywords:
-                lower = {"input_precision": "tf32", "allow_tf32": True}.get((keyword.arg or "").lower())
+                lower = _LOWER_PRECISION.get((keyword.arg or "").lower())
                 if lower and ast.unparse(keyword.value) != repr(lower):
                     yield Fault("lower dot precision", keyword.value, ast.Constant(lower), needs_card=True)
 

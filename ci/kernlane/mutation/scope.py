@@ -107,7 +107,8 @@ def _kernels_and_tests(root: Path, paths: Sequence[str]) -> tuple[dict[str, Kern
     of_tests = [name for name in python if any(map(PurePosixPath(name).match, _TEST_FILES))]
     # A kernel that lies among the tests only serves them, unless the user names its file.
     sources = [name for name in python if name not in of_tests and not _is_among_tests(name)]
-    files, tests = {}, []
+    files: dict[str, KernelFile] = {}
+    tests = []
     for path in paths:
         is_file = (root / path).is_file() and path.endswith(".py") and path not in of_tests
         files |= (kernels := _kernel_files(root, [path] if is_file else _within(path, sources)))

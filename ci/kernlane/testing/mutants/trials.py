@@ -59,7 +59,8 @@ class Trials:
     def fork(self) -> Trial:
         if self._trial is None:
             self._trial = _fork_for_each_trial(self._folder)
-            self._source = self._trial.patch and PatchedSource(self._root, self._trial.patch)
+            if self._trial.patch:
+                self._source = PatchedSource(self._root, self._trial.patch)
         return self._trial
 
     @pytest.hookimpl(tryfirst=True)
