@@ -80,11 +80,9 @@ def test_files_that_mypy_spares_hold_only_device_code():
     nodes = [node for file in files for node in ast.parse(file.read_text()).body]
     definitions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     assert definitions
-    assert [
-        node.name
-        for node in definitions
-        if "triton.jit" not in "".join(map(ast.unparse, node.decorator_list))
-    ] == []
+    compiled = ("triton.jit", "gluon.jit", "gluon.constexpr_function")
+    decorators = [(node.name, "".join(map(ast.unparse, node.decorator_list))) for node in definitions]
+    assert [name for name, decorator in decorators if not decorator.startswith(compiled)] == []
 
 
 @pytest.fixture(scope="module")

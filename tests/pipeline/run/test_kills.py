@@ -103,9 +103,13 @@ def test_a_worker_that_outlives_pytest_blames_no_test(sandbox):
             controller.kill()
             while os.getppid() == controller.pid: time.sleep(0.01)
     """
-    host = sandbox.write({"test_a.py": suite}).start("run", "cpu", "--engine=host", "--workers=1")
-    wait_until(lambda: any('"retiring": true' in line for line in sandbox.lines(EVENTS)))
-    os.kill(int(sandbox.lines("supervisor")[0]), signal.SIGCONT)
+    # With -rA the worker reports even a pass to pytest, and so finds it gone in the middle of the test.
+    words = "run", "cpu", "--engine=host", "--workers=1", "--", "-rA"
+    host = sandbox.write({"test_a.py": suite}).start(*words)
+    try:
+        wait_until(lambda: any('"retiring": true' in line for line in sandbox.lines(EVENTS)))
+    finally:
+        os.kill(int(sandbox.lines("supervisor")[0]), signal.SIGCONT)
     assert sandbox.finish(host).states == {"test_a.py::test_a": "missing"}
 
 

@@ -13,6 +13,7 @@ from ..._common._device import LOG2_E, exp, narrow, sigmoid
 from ..._common.delta_rule._device import LOWEST_GATE, head_ptr, inverse_norm, load_gate, log_decay
 from .._device_mixers import make_mixers
 from ._device_ring import CHUNK, CHUNKS, SHIFT, SPAN, K, find_place, grid, relabel, signal
+from ._layouts import operands_in_order
 
 # Triton 3.9 has renamed it.
 start_copy = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
@@ -22,19 +23,8 @@ STEPS = gl.constexpr(K // STEP)
 
 SUMS = gl.constexpr(gl.NVMMADistributedLayout([2, 0], [4, 1, 1], [1, 16, 8]))
 LEFT, RIGHT = (gl.constexpr(gl.DotOperandLayout(side, SUMS.value, 2)) for side in range(2))
-
-
-def _in_order(registers: list[list[int]], rows: int) -> gl.constexpr:
-    """A step's operands, `rows` for each warp, with the registers in the order that a product takes them.
-
-    Shared memory is read and written four registers at a time, and any other order would cost copies.
-    """
-    lanes, warps = [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]], [[rows, 0], [2 * rows, 0]]
-    return gl.constexpr(gl.DistributedLinearLayout(registers, lanes, warps, [], [4 * rows, STEP.value]))
-
-
-STACKED_LEFT = _in_order([[0, 1], [8, 0], [0, 8], [0, 16], [16, 0]], 32)
-TRANSPOSED_RIGHT = _in_order([[0, 1], [0, 8], [8, 0], [0, 16]], 16)
+STACKED_LEFT = operands_in_order([[0, 1], [8, 0], [0, 8], [0, 16], [16, 0]], 32, STEP.value)
+TRANSPOSED_RIGHT = operands_in_order([[0, 1], [0, 8], [8, 0], [0, 16]], 16, STEP.value)
 COPIES = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
 LINES = gl.constexpr(gl.BlockedLayout([1, 1], [16, 2], [4, 1], [1, 0]))
 EVERY_WARP = gl.constexpr(gl.SliceLayout(0, gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0])))
