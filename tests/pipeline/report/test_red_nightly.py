@@ -271,3 +271,14 @@ def test_on_a_phone_the_changes_are_readable_and_the_focused_cell_is_in_view(vis
     for key in ["ArrowDown", "ArrowRight", "ArrowLeft", *["ArrowDown"] * 20, *["ArrowUp"] * 19]:
         page.keyboard.press(key)
         assert is_seen(page, ":focus"), key
+
+
+def test_no_arrow_at_the_tables_edge_starts_the_browsers_animated_scrolling(visit):
+    page = visit(width=375)
+    page.evaluate("addEventListener('keydown', event => { window.isTaken = event.defaultPrevented })")
+    page.focus(".toggle")
+    for keys in (["ArrowUp"], ["ArrowLeft"], ["End", "ArrowDown"], ["Home", "ArrowRight"]):
+        for key in keys:
+            page.keyboard.press(key)
+        assert page.evaluate("isTaken"), keys
+    assert page.eval_on_selector("#tests .scroller", "frame => frame.scrollLeft") > 0

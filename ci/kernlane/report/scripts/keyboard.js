@@ -1,5 +1,7 @@
 // The keyboard.
 
+const SIDE_STEP = 40; // Pixels.
+
 function neighbour(button, key) {
   const stopsOf = (row) => [...row.querySelectorAll(".stop")];
   const row = button.closest("tr");
@@ -39,8 +41,12 @@ document.addEventListener("keydown", (event) => {
     remember(CLOSED);
   } else if (next) {
     next.focus();
+  } else if (target.matches(".stop") && key.startsWith("Arrow")) {
+    // At the table's edge, to reach the columns that have no cell. The browser's own scrolling is
+    // animated, and would carry the next focused cell out of view.
+    scroller.scrollBy({ ArrowLeft: -SIDE_STEP, ArrowRight: SIDE_STEP }[key] ?? 0, 0);
   } else {
-    return; // At the table's edge an arrow scrolls, which reaches the columns that have no cell.
+    return;
   }
   event.preventDefault();
 });
