@@ -14,7 +14,7 @@ from pathlib import Path
 
 import nox
 
-from kernlane.config.columns import BOUNDS, bench_column, can_sanitize, column_name
+from kernlane.config.columns import BOUNDS, bench_column, can_sanitize, column_name, mutate_job
 from kernlane.config.settings import Project, load_project
 from kernlane.config.targets import Target
 from kernlane.engines.containers.lockfile import own_lock_path, shipped_lock_path
@@ -135,6 +135,9 @@ def add_sessions(
         _add(f"cpu-{BOUNDS}", description, cpu, "run", "cpu", "--sanitize", BOUNDS)
     for target in project.table.targets.values():
         _add_for_card(environments, target, None)
+    for target in dict.fromkeys(map(project.table.find, ["cpu", *project.settings.fleet])):
+        description = f"Test the tests with faulty kernels, on {target.name}."
+        _add(mutate_job(target.name), description, local if target.has_card else cpu, "mutate", target.name)
     for name, variant in project.settings.variants.items():
         if can_sanitize(project.table.find("cpu"), variant.sanitize):
             # A variant with other packages runs in an image, and needs no torch outside it.

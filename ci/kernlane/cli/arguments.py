@@ -228,6 +228,7 @@ def _mutate() -> _Parser:
     add("--changed-since", metavar="DIR", type=Path, help="mutate only lines changed since this run")
     add("--shards", metavar="N", type=_whole(1, 10_000), help="split the mutants into N shards")
     add("--shard", metavar="I", type=_whole(1, 10_000), help="try only shard I, counted from 1")
+    add("--durations", metavar="FILE", type=Path, help="plan the run with no mutant by this matrix.json")
     add("--resume", action="store_true", help="try only what the runs in --out are missing")
     add("--no-bounds", action="store_true", help="on cpu, do not check memory accesses")
     _add_environment(parser)

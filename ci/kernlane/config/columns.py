@@ -29,6 +29,10 @@ def bench_column(column: str) -> str:
     return f"bench-{column}"
 
 
+def mutate_job(target: str) -> str:
+    return f"mutate-{target}"
+
+
 def possible_columns(table: TargetTable, variants: Iterable[str]) -> Iterator[str]:
     for target, variant, stack in itertools.product(table.targets, (None, *variants), (None, *table.stacks)):
         yield column_name(target, stack, variant=variant, compile_only=True)

@@ -12,6 +12,7 @@ from kernlane.model.machine_code import CodeComparison
 from kernlane.model.manifest import Manifest, Unplanned
 from kernlane.model.matrix import Column, Load, Matrix
 from kernlane.model.mix_ups import digests_of, mix_up
+from kernlane.model.mutation_score import MutationScore
 from kernlane.model.plan import Plan
 from kernlane.model.results import Result, State, worst_by_id
 from kernlane.model.timings import Benchmark
@@ -44,6 +45,7 @@ class Evidence:
     imported: tuple[ImportedReport, ...] = ()
     benchmarks: tuple[Benchmark, ...] = ()
     machine_code: tuple[CodeComparison, ...] = ()
+    mutations: tuple[MutationScore, ...] = ()
 
     def kinds(self) -> dict[str, Kind | None]:
         """Of each column."""
@@ -74,6 +76,7 @@ def reconcile(
             problems.append(f"{mixture}; run them on one revision, or pass --mixed-revisions")
     matrix = Matrix(columns, tuple(problems), tuple(notes))
     matrix = functools.reduce(with_benchmark, evidence.benchmarks, matrix)
+    matrix = functools.reduce(_with_mutation_score, evidence.mutations, matrix)
     return functools.reduce(with_code_comparison, evidence.machine_code, matrix)
 
 
@@ -89,7 +92,12 @@ def with_code_comparison(matrix: Matrix, comparison: CodeComparison) -> Matrix:
     return replace(matrix, machine_code=(*matrix.machine_code, comparison), changes=changes)
 
 
-def _with_remarks(matrix: Matrix, where: str, found: Benchmark | CodeComparison) -> Matrix:
+def _with_mutation_score(matrix: Matrix, score: MutationScore) -> Matrix:
+    matrix = _with_remarks(matrix, score.job, replace(score, notes=(score.totals, *score.notes)))
+    return replace(matrix, changes=(*matrix.changes, *score.survivors()))
+
+
+def _with_remarks(matrix: Matrix, where: str, found: Benchmark | CodeComparison | MutationScore) -> Matrix:
     problems, notes = ([f"{where}: {text}" for text in texts] for texts in (found.problems, found.notes))
     return replace(matrix, problems=(*matrix.problems, *problems), notes=(*matrix.notes, *notes))
 

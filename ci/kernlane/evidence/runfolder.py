@@ -14,6 +14,7 @@ from kernlane.evidence.reconcile import Evidence, ShardReport
 from kernlane.evidence.unfinished import Unfinished
 from kernlane.model.machine_code import CodeComparison
 from kernlane.model.manifest import Manifest, Unplanned
+from kernlane.model.mutation_score import MutationScore
 from kernlane.model.plan import Plan
 from kernlane.model.results import Result, State, worst_by_id
 from kernlane.model.timings import Benchmark
@@ -153,27 +154,25 @@ class RunFolder:
 def gather(inputs: Iterable[Path], report_folder: Path) -> Evidence:
     """Everything that runs left in these folders, at any depth."""
     shards: dict[Path, None] = {}
-    markers: dict[Path, None] = {}
-    timings: dict[Path, None] = {}
+    files: dict[Path, None] = {}
     problems = []
     for folder in inputs:
         if folder.name == layout.BENCHMARK:
-            timings[resolved(folder.parent) / folder.name] = None
+            files[resolved(folder.parent) / folder.name] = None
             continue
         if is_ours(folder):
             continue  # `results/*` also names the report.
         if folder.is_file():
             raise UsageError(f"{folder} is a file; name a run folder, or for JUnit XML write LABEL={folder}")
         folder = resolved(folder)
-        timed = sorted(folder.rglob(layout.BENCHMARK))
         found = _shard_paths(folder)
-        stopped = sorted(folder.rglob(layout.UNPLANNED.glob))
-        if not (found or stopped or timed):
+        records = [*_below(folder, layout.UNPLANNED.glob), *_below(folder, layout.BENCHMARK)]
+        records += filter(_is_mutation_report, _below(folder, layout.MUTANTS_JSON))
+        if not (found or records):
             problems.append(f"{folder} holds no run" if folder.exists() else f"{folder} does not exist")
         shards |= dict.fromkeys(path for path in found if not _is_superseded(path))
-        markers |= dict.fromkeys(stopped)
-        timings |= dict.fromkeys(timed)
-    return read_evidence([*map(ShardFolder, shards), *markers, *timings], report_folder, problems)
+        files |= dict.fromkeys(records)
+    return read_evidence([*map(ShardFolder, shards), *files], report_folder, problems)
 
 
 def shards_in(folder: Path) -> list[ShardFolder]:
@@ -184,7 +183,7 @@ def shards_in(folder: Path) -> list[ShardFolder]:
 def read_evidence(
     sources: Iterable[ShardFolder | Path], report_folder: Path, problems: Iterable[str] = ()
 ) -> Evidence:
-    reports, unplanned, benchmarks, code, problems = [], [], [], [], list(problems)
+    reports, unplanned, benchmarks, code, mutations, problems = [], [], [], [], [], list(problems)
     for source in sources:
         try:
             if isinstance(source, ShardFolder):
@@ -193,6 +192,8 @@ def read_evidence(
                     code.append(read_record(compared, CodeComparison))
             elif source.name == layout.BENCHMARK:
                 benchmarks.append(read_record(source, Benchmark))
+            elif source.name == layout.MUTANTS_JSON:
+                mutations.append(read_record(source, MutationScore))
             else:
                 unplanned.append(read_record(source, Unplanned))
         except DamagedFileError as error:
@@ -203,11 +204,23 @@ def read_evidence(
         tuple(problems),
         benchmarks=tuple(benchmarks),
         machine_code=tuple(code),
+        mutations=tuple(mutations),
     )
 
 
+def _below(folder: Path, pattern: str) -> list[Path]:
+    """Without what `mutate` ran with no mutant, which would pass for a second run of its column."""
+    paths = sorted(folder.rglob(pattern))
+    return [path for path in paths if not any(map(layout.BASELINE.matches, path.relative_to(folder).parents))]
+
+
+def _is_mutation_report(path: Path) -> bool:
+    """Other mutation tools use the file's name too."""
+    return is_ours(path) and path.parent.name != layout.REPLAY
+
+
 def _shard_paths(folder: Path) -> list[Path]:
-    return list(filter(_is_shard, [folder, *sorted(folder.rglob(layout.SHARD.glob))]))
+    return list(filter(_is_shard, [folder, *_below(folder, layout.SHARD.glob)]))
 
 
 def _is_shard(path: Path) -> bool:

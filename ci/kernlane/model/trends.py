@@ -13,6 +13,7 @@ class Trend(StrEnum):
     NEWLY_FAILING = "newly failing"
     SLOWER = "slower"
     NEW_SPILLS = "new spills"
+    SURVIVORS = "surviving mutants"
     STILL_FAILING = "still failing"
     VANISHED = "vanished"
     FLAKY = "flaky lately"

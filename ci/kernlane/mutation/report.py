@@ -44,6 +44,7 @@ def _as_json(findings: Findings) -> dict[str, object]:
         "target": findings.scope.request.target.name,
         "seed": findings.scope.options.seed,
         "verdict": findings.verdict,
+        "totals": findings.totals,
         "problems": [findings.problem] if findings.problem else [],
         "notes": findings.notes,
         "sites": findings.sites,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from kernlane.config.columns import BOUNDS
+from kernlane.config.columns import BOUNDS, mutate_job
 from kernlane.config.request import RESULTS, Kind, Options, Request, make_request
 from kernlane.contract import layout
 from kernlane.model.results import file_of
@@ -42,7 +42,7 @@ class Scope:
             raise UsageError(f"there is no shard {options.shard}; give --shards N, and count --shard from 1")
         if asked.options.sanitize not in (None, BOUNDS):
             raise UsageError(f"mutate cannot run under {asked.options.sanitize}; choose another variant")
-        check_out_folder(out := resolved(options.out or RESULTS / f"mutate-{asked.column}"))
+        check_out_folder(out := resolved(options.out or RESULTS / mutate_job(asked.column)))
         files, tests = _kernels_and_tests(asked.project.root, asked.selection.paths if options.paths else ())
         baseline = out / layout.BASELINE.name(options.shard or layout.ALL)
         whole = replace(

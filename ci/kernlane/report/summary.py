@@ -23,6 +23,7 @@ _MAX_ENTRIES = 30
 _MAX_FILES = 200
 _NEAR_THE_EDGE = 0.9
 _MAX_CAUSES = 1000
+_OF_KERNELS = (Trend.NEW_SPILLS, Trend.SURVIVORS)
 _IN_THE_HEADING = (Trend.NEWLY_FAILING, Trend.STILL_FAILING, Trend.VANISHED)
 
 
@@ -91,8 +92,8 @@ def _beyond_tests(matrix: Matrix) -> list[str]:
         "failed": sum(bool(row.error) for benchmark in matrix.benchmarks for row in benchmark.rows),
         "slower": len({(c.where, c.subject) for c in matrix.changes if c.trend is Trend.SLOWER}),
     }
-    spills = sum(change.trend is Trend.NEW_SPILLS for change in matrix.changes)
-    kernels = [f"{counted(spills, 'kernel')} with new spills"] if spills else []
+    trends = Counter(change.trend for change in matrix.changes)
+    kernels = [f"{counted(trends[trend], 'kernel')} with {trend}" for trend in _OF_KERNELS if trends[trend]]
     return [counted(count, f"{how} benchmark") for how, count in counts.items() if count] + kernels
 
 

@@ -118,5 +118,13 @@ def test_the_page_has_the_source_as_text(run):
     assert "<script" not in page
 
 
+def test_a_matrix_takes_the_survivors_and_not_the_run_with_no_mutant(run, sandbox):
+    sandbox.write({"other-tool/mutants.json": "[]"})
+    matrix = sandbox.kernlane("matrix", run.outcome.out, "other-tool").matrix
+    assert [change["subject"] for change in matrix["changes"]] == ["kernels.py::sign"]
+    assert (matrix["verdict"], matrix["columns"]) == ("red", {})
+    assert matrix["problems"] == [f"{sandbox.root / 'other-tool'} holds no run"]
+
+
 def test_the_source_is_left_as_it_was(run, sandbox):
     assert run.project.lines("kernels.py") == sandbox.write(FILES).lines("kernels.py")

@@ -226,7 +226,7 @@ def test_the_verdict_and_its_reasons_need_no_javascript(show, browser):
     for matrix, verdict, notices in [
         (green, "Green", []),
         (Matrix((), ("no run",), ("a note",)), "Incomplete", ["Problem no run", "Note a note"]),
-        (replace(green, changes=(slower,)), "Red", ["Bad 1 change since earlier runs turns the verdict red"]),
+        (replace(green, changes=(slower,)), "Red", ["Bad 1 change turns the verdict red"]),
         (
             replace(green, benchmarks=EVERY_STATE.benchmarks),
             "Red",

@@ -156,6 +156,32 @@ def test_a_manual_run_of_one_card_is_completed_by_running_its_jobs_again(github)
     assert histories(github) == {}
 
 
+def test_a_night_can_try_mutants_and_a_survivor_makes_it_red(github):
+    pytest.importorskip("triton")
+    kernel = "import triton, triton.language as tl\n@triton.jit\ndef sign(x, n): tl.store(x, n < 0)\n"
+    check = "import torch, kernel\ndef test(): kernel.sign[(1,)](x := torch.zeros(1), -5); assert x == 1"
+    github.repository.commit({"kernel.py": kernel, "tests/test_a.py": check})
+    github.repository.env = {}  # The real torch.
+    github.variables = {"KERNLANE_NIGHTLY": "cpu mutate"}
+    run = github.trigger(NIGHTLY, "schedule")
+    assert results(run) == {
+        "plan": "success",
+        "cpu-1": "success",
+        "mutate-cpu-1": "failure",
+        "report": "failure",
+    }
+    assert (run.matrix["verdict"], run.matrix["problems"], list(run.matrix["columns"])) == (
+        "red",
+        [],
+        ["cpu"],
+    )
+    ((where, kernel, detail),) = ((c["where"], c["subject"], c["detail"]) for c in run.matrix["changes"])
+    assert (where, kernel, detail[:20]) == ("mutate-cpu", "kernel.py::sign", "off by one at line 3")
+    assert "mutate-cpu: score 50%: 1 caught, 1 survived, of 2 mutants" in run.jobs["report"].summary
+    assert "1 kernel with surviving mutants" in run.jobs["report"].summary
+    assert (run.report / "runs/mutate-cpu-1/mutants.html").exists()
+
+
 def test_a_job_never_leaves_the_image_and_a_full_re_run_keeps_the_report_before_it(github):
     github.repository.configure("[tool.kernlane.fleet.h100]").commit({})
     run = github.trigger(NIGHTLY, "workflow_dispatch", {"targets": "gpu"})
@@ -323,6 +349,16 @@ def test_each_column_has_jobs_whose_sessions_exist(sandbox, monkeypatch, setting
     assert {job.session for job in jobs} <= nox.registry.get().keys()
 
 
+def test_a_cards_mutants_are_dealt_to_its_shards(sandbox, monkeypatch):
+    monkeypatch.setattr(nox.registry, "_REGISTRY", {})
+    add_sessions(sandbox.configure(FLEET).root)
+    _, *jobs = list_jobs(load_project(sandbox.root), ["cpu", "mutate-H100"])
+    assert [(job.name, job.shard, job.shards, job.labels, job.engine) for job in jobs] == [
+        (f"mutate-h100-{shard}", shard, 2, RUNNER, "host") for shard in (1, 2)
+    ]
+    assert {job.session for job in jobs} == {"mutate-h100"} <= nox.registry.get().keys()
+
+
 def test_a_variants_stage_wins_over_the_workflows(sandbox):
     jobs = list_jobs(load_project(sandbox.configure(VARIANTS).root), ["b200", "b200-fast"], stage="asked")
     assert [job.stage for job in jobs] == ["asked", "own"]
@@ -339,6 +375,9 @@ def test_a_variants_stage_wins_over_the_workflows(sandbox):
         (FLEET, ["compile-h10"], "did you mean 'h100'?"),
         (FLEET, ["compile-cpu"], "'compile-cpu' names no job"),
         (FLEET, ["compile"], "runs no test"),
+        (FLEET, ["mutate"], "runs no test"),
+        (FLEET, ["cpu", "mutate-b200"], "the fleet has no b200"),
+        (FLEET, ["cpu", "mutate-h10"], "did you mean 'h100'?"),
         (FLEET, ["gpu", "bench-h100"], "bench-h100 has nothing to time"),
         (FLEET, ["compile-h100"], "has nothing to compile"),
         (f"needs_gpu = true\n{FLEET}", ["hosted"], "add a card of the fleet, or gpu"),

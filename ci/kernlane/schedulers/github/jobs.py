@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from kernlane.config.columns import BOUNDS, bench_column, column_name
+from kernlane.config.columns import BOUNDS, bench_column, column_name, mutate_job
 from kernlane.config.settings import Project
 from kernlane.config.variants import DEFAULT
 from kernlane.schedulers.fleet import Posting, find_column, named_columns, pools_of, postings
@@ -86,6 +86,8 @@ class _Planner:
             yield self._compile(name)
         elif verb == "bench" and find_column(self.project, name)[0].has_card:
             yield self._bench(name)
+        elif verb == "mutate":
+            yield from self._mutate(name or "cpu")
         else:
             raise UsageError(f"{word!r} names no job; {suggest(word, {*_GROUPS, *columns})}")
 
@@ -145,6 +147,13 @@ class _Planner:
         if variant or not defines_session(self.project.root, "bench"):
             raise UsageError(f'{column} has nothing to time; set bench = ["PATH"] in [tool.kernlane]')
         return Job(column, "bench", labels=_labels(posting))
+
+    def _mutate(self, name: str) -> Iterator[Job]:
+        """The mutants are dealt to as many shards as the tests are."""
+        target = self.project.table.find(name).name
+        session = mutate_job(target)
+        for job in self._shards(replace(self._postings(target)[0], variant=None)):
+            yield replace(job, name=f"{session}-{job.shard}", session=session, column=None)
 
 
 def _labels(posting: Posting) -> tuple[str, ...]:
