@@ -8,6 +8,7 @@ from importlib import import_module
 
 import pytest
 import torch
+from far_axes import assert_same_along_every_axis
 from gluon_simulator import simulate
 from kernel_calls import DEVICE, FEW_HEADS, ON_GPU, activated, indices, make_call, normal, uniform
 from kernel_checks import assert_right, assert_same_bits, assert_state_matches, needs_gpu
@@ -114,6 +115,20 @@ def test_rows_past_32_bits(operator):
         far[role] = buffer[:, place * 1024 :][:, : call[role][0].numel()].view(call[role].shape)
         far[role].copy_(call[role])
     assert_same_bits(call.but(**far).run(), call.run())
+
+
+if not ON_GPU:  # A card would compile the kernel anew for each axis.
+
+    @pytest.mark.usefixtures("fuse")
+    @pytest.mark.parametrize(
+        ("operator", "lengths", "heads"), [(KDA_BOUNDED, [3], 3), (GDN_PREFILL, [1, 1, 33], 1)], ids=str
+    )
+    def test_any_axis_past_32_bits(operator, lengths, heads):
+        call = fusable(operator, lengths, heads=heads, value_heads=heads)
+        if operator is GDN_PREFILL:
+            call["boundaries"][-1] -= 1  # That row is then zeroed.
+            call = call.but(out=torch.zeros_like(call["v"][None]))
+        assert_same_along_every_axis(operator.function, call.arguments())
 
 
 @pytest.mark.usefixtures("fuse")
