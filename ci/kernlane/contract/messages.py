@@ -51,7 +51,7 @@ class Job:
     workers: int = 1
     in_order: bool = False  # Run the cases in the order given, and not in that of collection.
     shared_gib: int = 0
-    excluded: tuple[str, ...] = ()  # Files that must not be imported again.
+    excluded: tuple[str, ...] = ()  # Files and classes that must not be collected again.
     isolate: str = "none"
     bench: BenchJob | None = None
     checkout: str | None = None  # Of a later revision, from which nothing may be imported.

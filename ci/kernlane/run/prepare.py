@@ -100,7 +100,9 @@ def prepare(
             if build.failure and number > 1:  # Shard 1 may be on a machine where the build works.
                 shard.journal().append(plain(_located(build.failure, folder)))
     _say_what_is_stored(source)
-    return Prepared(replace(testbed.launcher, traced=bool(tracking)), testbed.machine, plan, shards)
+    # A class that killed pytest as it was collected would do so again, and take its file's other tests along.
+    job = replace(testbed.launcher.job, excluded=tuple(r.id for r in plan.settled if "::" in r.id))
+    return Prepared(replace(testbed.launcher, job=job, traced=bool(tracking)), testbed.machine, plan, shards)
 
 
 def _was_never_built(shard: ShardFolder) -> bool:

@@ -38,7 +38,7 @@ class Channel:
         if worker != MAIN:
             start_log(log)
         self._log, self._log_reader = io.FileIO(log, "a"), io.FileIO(log)
-        self._events = io.FileIO(folder / layout.EVENTS, "a+")
+        self._events = io.FileIO(folder / layout.EVENTS, "a")
         self._to_json = json.JSONEncoder().encode
         self.now, self.sleep, self.exit = time.monotonic, time.sleep, os._exit
         self._streams: Streams | None = None
@@ -55,9 +55,7 @@ class Channel:
     def send(self, event: Event) -> None:
         """With one write, since all workers share the file. One that was killed may have left half a line."""
         if not self.forks:
-            self._events.seek(-1, io.SEEK_END)
-            start = "" if self._events.read(1) == b"\n" else "\n"
-            self._events.write(f"{start}{self._to_json(encode(event))}\n".encode())
+            self._events.write(f"\n{self._to_json(encode(event))}\n".encode())
 
     def capture_output(self) -> None:
         """Send all output straight to the log. pytest's own capture would die with a crashing test."""

@@ -71,7 +71,10 @@ class Selector:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         if isinstance(collector, pytest.Session):
             return (yield)
-        self._channel.begin(collector.nodeid, self._job.startup_timeout)
+        # A class that crashes or hangs has been found while planning, and there can be thousands.
+        is_watched = self._job.cases is None or not isinstance(collector, pytest.Class)
+        if is_watched:
+            self._channel.begin(collector.nodeid, self._job.startup_timeout)
         report = yield
         result = None
         if not report.passed:
@@ -80,7 +83,8 @@ class Selector:
             result = Result(
                 report.nodeid, state, 0, message_of(report), output, undeclared_skip=report.skipped
             )
-        self._channel.end(result)
+        if is_watched or result:
+            self._channel.end(result)
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -69,15 +69,15 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", ALLOW_RACES)
     config.addinivalue_line("markers", "timeout(seconds): raise this test's limit under `kernlane run`")
     job_file = config.getoption("kernlane_job")
-    values = Values()
-    plugins = _for_job(config, job_file, values) if job_file else _for_plain_pytest(config)
+    job, values = job_file and read_record(job_file, Job), Values()
+    plugins = _for_job(config, job, job_file.parent, values) if job else _for_plain_pytest(config)
     if folder := config.getoption("kernlane_rank"):
         plugins += [Remarks(), Rank(config, folder, values)]
-    elif not job_file:
+    elif not job:
         plugins.append(Ranks(gpu.visible_gpus, values, None))
-    if config.getoption("kernlane_bounds") or (job_file and read_record(job_file, Job).check_bounds):
+    if config.getoption("kernlane_bounds") or (job and job.check_bounds):
         plugins.append(BoundsCheck())
-    if not job_file:
+    if not job:
         plugins.append(BenchFixture(None))
     for plugin in plugins:
         config.pluginmanager.register(plugin)
@@ -96,8 +96,7 @@ def _for_plain_pytest(config: pytest.Config) -> list[object]:
     return [Requirements(gpu.visible_gpus, strict=True), Conditions(seed, nan_fill=settings.nan_fill)]
 
 
-def _for_job(config: pytest.Config, job_file: Path, values: Values) -> list[object]:
-    job = read_record(job_file, Job)
+def _for_job(config: pytest.Config, job: Job, folder: Path, values: Values) -> list[object]:
     plugins = [
         values,
         Requirements(lambda: job.gpus, strict=True),
@@ -107,7 +106,7 @@ def _for_job(config: pytest.Config, job_file: Path, values: Values) -> list[obje
     if config.getoption("kernlane_rank"):
         return plugins
     worker = getattr(config, "workerinput", {}).get("workerid", MAIN)
-    channel = config.stash[CHANNEL] = Channel(job_file.parent, worker)
+    channel = config.stash[CHANNEL] = Channel(folder, worker)
     is_controller = worker == MAIN and job.cases is not None and config.getoption("numprocesses")
     if is_controller or job.cases is None:
         # pytest would wind down and blame a test. Dying of it tells the host that it came from outside.
@@ -125,7 +124,7 @@ def _for_job(config: pytest.Config, job_file: Path, values: Values) -> list[obje
         plugins.append(OwnSource(Path(job.checkout)))
     if job.shared_gib:
         # Registered after the recorder, it wraps it, so that waiting does not count against the timeout.
-        plugins.append(MemoryGate(job, job_file.parent))
+        plugins.append(MemoryGate(job, folder))
     if job.compile_for:
         plugins.append(CompileOnly())
     else:

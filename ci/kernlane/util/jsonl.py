@@ -37,7 +37,7 @@ class Journal:
             file.seek(self._offset)
             *lines, unfinished = file.read().split(b"\n")
             self._offset = file.tell() - len(unfinished)
-        return [record for record in _decode_all(lines) if isinstance(record, dict)]
+        return [record for record in _decode_all(list(filter(None, lines))) if isinstance(record, dict)]
 
 
 def _decode_all(lines: list[bytes]) -> list[object]:

@@ -194,6 +194,28 @@ def test_a_process_that_cannot_end_itself_is_killed_from_outside(hangs):
     assert hangs.matrix["columns"]["cpu"]["counts"] == {"timeout": 4, "failed": 1, "passed": 2}
 
 
+@pytest.mark.parametrize(
+    ("fault", "states"),
+    [
+        ("os.abort()", {"test_a.py::TestBad": "crashed", "test_a.py::TestFine::test": "passed"}),
+        ("'PYTEST_XDIST_WORKER' in os.environ and 1 / 0", {"test_a.py::TestBad": "error"}),
+        ("'PYTEST_XDIST_WORKER' in os.environ and os.abort()", {"(test process)": "crashed"}),
+    ],
+    ids=["crash", "error in a worker alone", "crash in a worker alone"],
+)
+def test_a_class_that_cannot_be_collected_is_red(sandbox, fault, states):
+    source = f"""
+        import os
+        class TestBad:
+            def pytest_generate_tests(self, metafunc): {fault}
+            def test(self): pass
+        class TestFine:
+            def test(self): pass
+    """
+    outcome = sandbox.write({"test_a.py": source}).run()
+    assert (outcome.code, outcome.states) == (1, outcome.states | states)
+
+
 def test_a_hang_on_import_costs_only_that_file(sandbox):
     sandbox.write({"test_stuck.py": "import time; time.sleep(600)", "test_fine.py": "def test_fine(): pass"})
     outcome = sandbox.configure("startup_timeout = 3").run()
