@@ -62,8 +62,14 @@ def test_channels_outermost_in_the_pool_and_in_x(operator):
 
 
 @each(CONV)
-def test_channels_that_fill_several_blocks_and_part_of_another(operator):
-    assert_right(make_call(operator, [2, 5], channels=2500))
+@pytest.mark.parametrize("channels", [256, 257, 2500])
+def test_channels_that_fill_blocks_exactly_or_spill_into_another(operator, channels):
+    assert_right(make_call(operator, [2, 5], channels=channels))
+
+
+def test_rows_before_a_prefill_read_nothing_before_its_slot():
+    call = make_call(CONV_PREFILL, [12], slots=[0]).but(boundaries=indices([9, 12]))
+    assert_right(call)
 
 
 def test_prefill_across_many_blocks_of_tokens():
@@ -194,6 +200,13 @@ def test_the_digits_of_a_tree(package):
     assert windows.view(4, 3).tolist() == [[2, 3, 4], [3, 4, 5], [3, 4, 6], [4, 5, 7]]
     assert parents.tolist() == [[0, 0, 0, 1]]
     assert result.state.flatten().tolist() == [5, 6, 7]
+
+
+def test_a_bf16_output_is_rounded_to_the_nearest_and_a_tie_to_even():
+    step = 2**-7  # between neighbours just above 1
+    call = make_call(CONV_UPDATE, [1], channels=4).but(activation=None)
+    call = call.but(weight=call["weight"] * 0, bias=1 + step * values(0.5, 0.5 + 2**-16, 1.5 - 2**-16, 1.5))
+    assert call.run().output.flatten().tolist() == [1, 1 + step, 1 + step, 1 + 2 * step]
 
 
 @each(CONV)

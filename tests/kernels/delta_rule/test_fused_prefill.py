@@ -171,6 +171,25 @@ def test_kda_gates_at_either_end_of_their_range():
     assert_right(call)
 
 
+@pytest.mark.usefixtures("fuse")
+def test_a_lower_bound_of_zero_means_no_decay():
+    assert_right(fusable(KDA_BOUNDED, [18]).but(lower_bound=0.0))
+
+
+@pytest.mark.usefixtures("fuse")
+def test_an_activated_gate_in_bf16():
+    call = fusable(KDA_BOUNDED, [18])
+    call = activated(call, g=uniform(-1, 0, *call["g"].shape), beta=0.5)
+    assert_right(call.but(g=call["g"].bfloat16()))
+
+
+@pytest.mark.usefixtures("fuse")
+def test_a_query_reads_nothing_of_its_own_key_if_the_two_are_orthogonal():
+    call = fusable(KDA_BOUNDED, [1])
+    first, second = call["k"].chunk(2, -1)
+    assert call.but(q=torch.cat([second, -first], -1), pool=call["pool"] * 0).run().output.abs().max() < 1e-6
+
+
 @both_rules
 @pytest.mark.usefixtures("fuse")
 @pytest.mark.parametrize("size", [1e3, 1e-3])

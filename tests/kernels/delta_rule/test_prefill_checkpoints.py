@@ -50,10 +50,10 @@ def test_an_offset_counts_if_it_is_a_positive_multiple_of_64_below_the_length(op
 
 @in_both_packages
 def test_a_chunk_counts_if_the_sequence_has_it(package):
-    call = make_call(KDA_FUNCTIONAL, [2, 80, 2, 2, 0], **FEW_HEADS)
-    states = blank_states(call, 5)
-    call.but(checkpoint_state=states, checkpoint_chunks=indices([0, 1, -1, 1, 0], torch.int64)).run(package)
-    assert_saved(call, states, [(0, 0), (1, 64), None, None, None])
+    call = make_call(KDA_FUNCTIONAL, [2, 80, 2, 2, 0, 2], **FEW_HEADS)
+    states, chunks = blank_states(call, 6), indices([0, 1, -1, 1, 0, -(2**63)], torch.int64)
+    call.but(checkpoint_state=states, checkpoint_chunks=chunks).run(package)
+    assert_saved(call, states, [(0, 0), (1, 64), None, None, None, None])
 
 
 @in_both_packages
@@ -63,6 +63,18 @@ def test_every_chunks_state_follows_those_of_the_earlier_sequences(operator, pac
     states = blank_states(call, 6, torch.bfloat16)
     call.but(chunk_states=states).run(package)
     assert_saved(call, states, [(0, 0), (0, 64), None, (3, 0), (4, 0), None])
+
+
+@pytest.mark.parametrize(
+    ("offsets", "written"),
+    [([0, -200, 2], [1, 0, 0]), ([-200, 1, 3], [1, 1, 0])],
+    ids=["falling", "too long"],
+)
+def test_bad_offsets_take_no_more_rows_than_their_tokens_need(offsets, written):
+    call = make_call(GDN_PREFILL, [1, 2], **FEW_HEADS).but(boundaries=indices(offsets))
+    states = blank_states(call, 3)
+    call.but(chunk_states=states).run()
+    assert (states != UNTOUCHED).flatten(1).any(1).tolist() == written
 
 
 @in_both_packages

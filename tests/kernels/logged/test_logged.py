@@ -68,6 +68,19 @@ def test_raw_gates_and_betas(rule, lower_bound, biased):
     serve_past_a_fold(Server(rule, make_pool(1), **gate, g_bias=bias, sigmoid_beta=True), change=raw)
 
 
+def test_raw_bounded_gates_in_fp32():
+    gate = {"compute_gate": True, "a_log": torch.zeros(1, device=DEVICE), "lower_bound": -5.0}
+    serve_past_a_fold(Server(KDA, make_pool(1, value_heads=1), **gate), FP32, heads=1, value_heads=1)
+
+
+@both_rules
+def test_a_paused_request_keeps_its_drafts_whatever_its_count(rule):
+    server = Server(rule, make_pool(2, **FEW_HEADS))
+    server.step(make_tokens(rule, 4, **FEW_HEADS), [0], [4])
+    server.step(make_tokens(rule, 1, **FEW_HEADS), [0, 1], [0, 1], accepted=[1, 1])
+    server.flush([0], [3])
+
+
 @both_rules
 def test_a_scale_and_no_norm(rule):
     def short_keys(tokens):

@@ -63,6 +63,11 @@ def test_neighbours_that_share_no_block():
     assert_right(call.with_lists(torch.arange(5 * BLOCK_SIZE)[:, None] % 5))
 
 
+def test_a_token_whose_rows_straddle_two_tiles_is_listed_in_both():
+    call = make_selection(5 * BLOCK_SIZE, heads=(3, 1))
+    assert_right(call.with_lists(torch.arange(5 * BLOCK_SIZE)[:, None] % 5))
+
+
 def test_lists_that_span_hundreds_of_blocks():
     """The kernel merges lists 128 blocks at a time: these lie on both sides of such edges, and far apart."""
     blocks = 700 if ON_GPU else 259

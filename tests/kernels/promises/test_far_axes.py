@@ -26,13 +26,13 @@ def test_packed(operator):
 
 @each([operator for operator in KERNELS if operator is not CONV_PREFILL])
 def test_dense(operator):
-    call = make_call(operator, [1] * 3, **ONE_HEAD).dense()
+    call = make_call(operator, [3] * 3, **ONE_HEAD).dense()
     assert_same_along_every_axis(operator.function, call.arguments())
 
 
 @each(DECODERS)
 def test_speculative(operator):
-    call = make_speculative_call(operator, [1, 1, 3], [1, 2, 3], 3, **ONE_HEAD)
+    call = make_speculative_call(operator, [1, 1, 3], [1, 2, 3], 3, width=5, **ONE_HEAD)
     assert_same_along_every_axis(operator.function, call.arguments())
 
 
@@ -73,7 +73,10 @@ def test_a_flush():
 
 @pytest.mark.parametrize(
     "step",
-    [partial(make_step, [1, 1, 3], [1, 2, 3]), partial(make_step, [1] * 3, dense=True, heads=(3, 3, 16, 16))],
+    [
+        partial(make_step, [1, 1, 3], [1, 2, 3], width=5),
+        partial(make_step, [1] * 3, dense=True, heads=(3, 3, 16, 16)),
+    ],
     ids=["speculative", "dense"],
 )
 def test_the_fused_step(step):

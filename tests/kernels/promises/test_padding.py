@@ -6,7 +6,13 @@ The plugin fills fresh buffers with NaN, so a row that is zero here was written.
 import pytest
 import torch
 from kernel_calls import FEW_HEADS, indices, make_call, normal
-from kernel_checks import assert_output_matches, assert_right, assert_state_matches, in_both_packages
+from kernel_checks import (
+    assert_output_matches,
+    assert_right,
+    assert_same_bits,
+    assert_state_matches,
+    in_both_packages,
+)
 from kernel_operators import (
     CONV_PREFILL,
     DECODERS,
@@ -83,6 +89,19 @@ def test_rows_past_the_last_sequence_are_zero(operator, used):
 def test_rows_before_the_first_sequence_are_zero(operator):
     call = make_call(operator, [70, 3], **FEW_HEADS).but(boundaries=indices([68, 70, 73]))
     assert_right(call)
+
+
+@each(KERNELS)
+@pytest.mark.parametrize(("bad", "clamped"), [([-3, 2, 99], [0, 2, 5]), ([0, 5, 2], [0, 5, 5])], ids=str)
+def test_offsets_that_fall_or_leave_the_tokens_are_clamped(operator, bad, clamped):
+    call = make_call(operator, [2, 3], **FEW_HEADS)
+    assert_same_bits(call.but(boundaries=indices(bad)).run(), call.but(boundaries=indices(clamped)).run())
+
+
+@each(KERNELS)
+def test_a_sequence_beyond_all_tokens_changes_no_state(operator):
+    call = make_call(operator, [5], **FEW_HEADS).but(boundaries=indices([99, 120]))
+    assert torch.equal(call.run().state, call["pool"])
 
 
 @each(OPERATORS)

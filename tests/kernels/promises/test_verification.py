@@ -129,17 +129,30 @@ def test_a_parent_that_is_not_earlier_is_clamped(operator):
 
 @in_both_packages
 def test_the_convolution_writes_the_parents_of_real_requests(package):
-    trees = [random_tree(random.Random(seed).randint, 35) for seed in range(2)]
+    trees = [random_tree(random.Random(seed).randint, 33) for seed in range(2)]
     call = make_verification(CONV_UPDATE, [*trees, FORK], slots=[1, 2, -1])
     call.on_tokens([0, 1, 2], [1, 1, 1]).launch(package)
-    assert call["draft_parents"].tolist() == [*trees, [UNWRITTEN] * 35]
+    assert call["draft_parents"].tolist() == [*trees, [UNWRITTEN] * 33]
 
 
-def test_links_that_point_backwards_or_too_far_are_ignored():
+@pytest.mark.parametrize(
+    ("children", "siblings"), [([1, 2, 1, 99], [-1, 1, 3, 0]), ([1, 3, 2, 2], [-1, -1, -1, 2])], ids=str
+)
+def test_links_that_point_backwards_or_too_far_are_ignored(children, siblings):
     call = make_verification(CONV_UPDATE, [FORK])
-    assert_verified(
-        call.but(draft_children=indices([[1, 2, 1, 99]]), draft_siblings=indices([[-1, 1, 3, 0]]))
-    )
+    assert_verified(call.but(draft_children=indices([children]), draft_siblings=indices([siblings])))
+
+
+@each(DELTA_RULES)
+def test_drafts_past_the_listed_parents_form_a_chain(operator):
+    call = make_verification(operator, [[0, 0, 0, 2, 3]])
+    listed = call.but(draft_parents=call["draft_parents"][:, :3])
+    assert_same_outcome(*(tuple(on_copies(each).launch()) for each in (listed, call)))
+
+
+@each(DELTA_RULES)
+def test_a_tree_with_head_sizes_that_fill_no_tile(operator):
+    assert_verified(make_verification(operator, [FORK], key_size=24, value_size=20))
 
 
 @pytest.mark.parametrize("width", [2, 7])

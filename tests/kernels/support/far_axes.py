@@ -6,12 +6,12 @@ from operator_table import assert_same_outcome, copied, tensors_in
 
 import kernlane_kernels
 
-# Each stride is a multiple of PERIOD, and each tensor keeps to its own PLACE bytes of every period.
-PERIOD, PLACE = 2**23, 2**19
+# Each tensor keeps to its own PLACE bytes of every stride.
+STRIDE, PLACE = 2**30, 2**19
 
 
 def spread(tensor, axis, buffer):
-    """The same values, with the last one along the axis just over 2**31 elements from the first.
+    """The same values, with each one along the axis 2**31 elements from the next but one.
 
     An axis needs three elements. With two, the stride itself passes 32 bits, and Triton widens it.
     """
@@ -19,7 +19,7 @@ def spread(tensor, axis, buffer):
         return tensor.clone()
     assert tensor.nbytes <= PLACE
     strides = list(tensor.stride())
-    strides[axis] = -(-(2**31) // ((tensor.shape[axis] - 1) * PERIOD)) * PERIOD
+    strides[axis] = STRIDE
     return buffer.view(tensor.dtype).as_strided(tensor.shape, strides).copy_(tensor)
 
 
@@ -30,6 +30,6 @@ def assert_same_along_every_axis(name, arguments):
     expected = outcome(copied(arguments))
     tensors = {key: value for key, value in arguments.items() if isinstance(value, torch.Tensor)}
     for axis in range(max(tensor.ndim for tensor in tensors.values())):
-        buffer = untouched(20 * 2**30, torch.uint8)
+        buffer = untouched(2**41, torch.uint8)
         far = {key: spread(tensors[key], axis, buffer[n * PLACE :]) for n, key in enumerate(tensors)}
         assert_same_outcome(outcome(copied(arguments) | far), expected)
