@@ -43,6 +43,7 @@ from kernlane.schedulers.github.secrets import receive_secrets
 from kernlane.schedulers.slurm import Submission
 from kernlane.selection.shelf import freeze_records
 from kernlane.util.errors import CannotRunError, KernlaneError, UsageError
+from kernlane.util.garbage import rarely_collected
 from kernlane.util.stamped_files import check_out_folder
 from kernlane.util.stdout import make_stdout_forgiving
 from kernlane.util.text import one_line, say
@@ -52,7 +53,7 @@ _COMPILE_REPORT = RESULTS / "compile"  # Of several targets together.
 
 def main(words: Sequence[str] | None = None) -> int:
     make_stdout_forgiving()
-    with guarded_log():
+    with guarded_log(), rarely_collected():
         return _dispatch(sys.argv[1:] if words is None else words)
 
 

@@ -47,7 +47,7 @@ class ShardFolder:
         return Journal(self.path / layout.JOURNAL)
 
     def create(self, manifest: Manifest, plan: Plan) -> None:
-        write_record(self.path / layout.PLAN, plan)
+        write_record(self.path / layout.PLAN, plan, indent=None)
         self.journal().start(run=manifest.run)
         for result in plan.settled if manifest.shard == 1 else ():
             self.journal().append(plain(result))

@@ -83,7 +83,7 @@ class Attempt:
         self._saw_bad = False  # A bad result has been reported, which may explain its exit code.
         self._abandoned = False  # Its next workers would meet the same fault, so we stop it.
 
-        write_record(folder / layout.JOB, job)
+        write_record(folder / layout.JOB, job, indent=None)
         start_log(self.log)
         self._events.start()
 

@@ -24,6 +24,7 @@ from kernlane.testing.requires import needs_of
 from kernlane.testing.script_item import ScriptItem
 from kernlane.testing.values import Values
 from kernlane.util.errors import UsageError
+from kernlane.util.garbage import rarely_collected
 
 _TEST_SECONDS = 1.0
 _SCRIPT_SECONDS = 10.0
@@ -50,6 +51,11 @@ class Selector:
         config = session.config
         paths = [] if self._job.scripts_only else [stand_in(config, path) for path in config.args]
         config.args = [path for path in paths if "::" not in path or self._wanted(file_of(path))]
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_collection")
+    def pytest_collect_quickly(self) -> Generator[None, object, object]:
+        with rarely_collected():
+            return (yield)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """Stay out of the run's own folders, but not out of `--out`, which may be the project itself."""

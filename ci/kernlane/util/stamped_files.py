@@ -88,6 +88,7 @@ def start_log(path: Path) -> None:
 
 
 def write_record(path: Path, record: Any, indent: int | None = 1) -> None:
+    """Leave out the `indent` of a large record, since only then does Python use its quick encoder."""
     data = (json.dumps(STAMP | plain(record), indent=indent) + "\n").encode()
     with replacing(path) as file:
         file.buffer.write(gzip.compress(data, 6) if path.name.endswith(COMPRESSED) else data)

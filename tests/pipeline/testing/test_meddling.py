@@ -1,5 +1,7 @@
 """A test that mocks, forks or closes things is judged as pytest judges it, and harms no other."""
 
+import gc
+
 import pytest
 
 from pipeline.support.sandbox import H100, fake_gpus
@@ -169,3 +171,9 @@ def test_a_mock_of_the_card_hides_no_fault_and_a_broken_torch_costs_one_test(san
         "faults": "crashed",
         "last": "passed",
     }
+
+
+@pytest.mark.parametrize(("on_import", "expected"), [("", gc.get_threshold()[0]), ("gc.set_threshold(5)", 5)])
+def test_garbage_is_collected_as_often_as_under_pytest(on_import, expected, sandbox):
+    source = f"import gc\n{on_import}\ndef test_it(): assert gc.get_threshold()[0] == {expected}\n"
+    assert sandbox.write({"test_gc.py": source}).run().states == {"test_gc.py::test_it": "passed"}
