@@ -15,8 +15,10 @@ from kernlane.model.hardware import GIB
 from kernlane.model.mix_ups import digests_of, mix_up
 from kernlane.model.plan import Case
 from kernlane.model.results import Result, State, file_of
+from kernlane.testing import internals
 from kernlane.testing.broken_conftests import stand_in
 from kernlane.testing.channel import Channel
+from kernlane.testing.fixture_search import candidates_in
 from kernlane.testing.groups import find_groups
 from kernlane.testing.outcome import message_of, state_of
 from kernlane.testing.parameters import parameters_of
@@ -54,6 +56,7 @@ class Selector:
 
     @pytest.hookimpl(wrapper=True, specname="pytest_collection")
     def pytest_collect_quickly(self) -> Generator[None, object, object]:
+        internals.list_fixture_candidates_with(candidates_in)
         with rarely_collected():
             return (yield)
 

@@ -63,6 +63,11 @@ def enclose_shared_teardowns(context: Callable[[str], AbstractContextManager[Non
     pytest.FixtureDef.finish = enclosed  # type: ignore[method-assign, assignment]
 
 
+def list_fixture_candidates_with(names_in: Callable[[object], list[str]]) -> None:
+    """Replace `dir` for pytest's search for fixtures alone. A pytest that does not call it is only slower."""
+    vars(sys.modules[pytest.FixtureDef.__module__])["dir"] = names_in
+
+
 def tear_down(session: pytest.Session, keep_session: bool) -> None:
     """Tear down the fixtures that earlier tests have left, or all but those of the whole session."""
     until = _reach(session, "_setupstate.teardown_exact", "pytest", "run a test on several ranks")
