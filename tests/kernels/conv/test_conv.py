@@ -67,6 +67,10 @@ def test_channels_that_fill_blocks_exactly_or_spill_into_another(operator, chann
     assert_right(make_call(operator, [2, 5], channels=channels))
 
 
+def test_more_requests_than_a_tile_with_channels_that_fill_it():
+    assert_right(make_call(CONV_UPDATE, [1] * 40, channels=256))
+
+
 def test_rows_before_a_prefill_read_nothing_before_its_slot():
     call = make_call(CONV_PREFILL, [12], slots=[0]).but(boundaries=indices([9, 12]))
     assert_right(call)

@@ -56,7 +56,7 @@ def test_any_call_equals_the_two_calls(seed):
 @pytest.mark.parametrize("accepted", [None, [2]], ids=["plain", "speculative"])
 def test_value_heads_that_share_q_and_k_all_see_the_old_window(accepted):
     """Two groups of two heads, or one head in two tiles, the second of them ragged."""
-    size, many = (128, 200) if ON_GPU else (16, 40)
+    size, many = (128, 200) if ON_GPU else (32, 40)
     assert_as_two_calls(make_step([1], accepted, heads=(2, 4, size, size)))
     assert_as_two_calls(make_step([2], accepted, heads=(1, 1, size, many)))
 

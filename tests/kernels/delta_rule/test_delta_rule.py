@@ -4,7 +4,7 @@ import pytest
 import torch
 from kernel_calls import FEW_HEADS, activated, make_call, make_speculative_call, uniform
 from kernel_checks import assert_output_matches, assert_right, assert_same_bits, assert_state_matches
-from kernel_operators import DELTA_RULE, GDN, KDA, KDA_BOUNDED, KDA_DECODE, KDA_FUNCTIONAL, each
+from kernel_operators import DELTA_RULE, GDN, GDN_PREFILL, KDA, KDA_BOUNDED, KDA_DECODE, KDA_FUNCTIONAL, each
 from torch.nn.functional import normalize
 
 WITH_FRESH_STATES = [*GDN, KDA_FUNCTIONAL]
@@ -146,7 +146,7 @@ def test_decode_out_of_place_returns_the_state_after_every_token(form):
     if form == "table":
         call = make_speculative_call(KDA_DECODE, [2, 2, 2], [2, 1, 3], columns=3, pool_dtype=torch.bfloat16)
     else:
-        call = make_call(KDA_DECODE, [2, 2, 2])
+        call = make_call(KDA_DECODE, [2, 2, 2], key_size=24, value_size=20)
     call["slots"][1] = -1
     call["boundaries"][-1] = 5
     call = (call.dense() if form == "dense" else call).but(inplace_final_state=False)
@@ -158,3 +158,8 @@ def test_decode_out_of_place_returns_the_state_after_every_token(form):
     assert states.flatten(1).any(1).tolist() == [True, True, False, False, True, form == "dense"]
     assert_output_matches(call, output, expected.output)
     assert_state_matches(call, states, expected.state)
+
+
+@each([KDA_BOUNDED, GDN_PREFILL])
+def test_a_dense_batch_of_whole_chunks(operator):
+    assert_right(make_call(operator, [32, 32], **FEW_HEADS).dense())

@@ -36,7 +36,7 @@ def with_any_gate(call):
 @pytest.mark.parametrize(
     ("operator", "dtype", "g"),
     [(*case, -5) for case in in_each_precision(DELTA_RULE)]
-    + [(*case, g) for case in in_each_precision(WITHOUT_BOUND) for g in (-6, -2600)],
+    + [(*case, g) for case in in_each_precision(WITHOUT_BOUND) for g in (-6, -2600, -math.inf)],
     ids=str,
 )
 @in_both_packages
@@ -48,11 +48,11 @@ def test_steep_decay_overflows_nothing(operator, g, dtype, package):
 
 @pytest.mark.parametrize(("operator", "dtype"), in_each_precision(WITHOUT_BOUND), ids=str)
 @in_both_packages
-@pytest.mark.parametrize("steep", [32, 9])
-def test_a_small_decay_is_not_lost_after_a_huge_one(operator, dtype, package, steep):
+@pytest.mark.parametrize(("steep", "huge"), [(32, -2600), (9, -2600), (14, -100.1)])
+def test_a_small_decay_is_not_lost_after_a_huge_one(operator, dtype, package, steep, huge):
     """The last steep token writes a one, which 32 gentle tokens then only decay."""
     call = with_any_gate(one_key(operator, steep + 32, g=-0.001, beta=0, dtype=dtype))
-    call["g"][:steep], call["beta"][:steep], call["v"][:] = -2600, 1, 1
+    call["g"][:steep], call["beta"][:steep], call["v"][:] = huge, 1, 1
     output, state = call.run(package)
     decay = torch.exp(-0.001 * torch.arange(1, 33, dtype=torch.float64))
     assert_output_matches(call, output[steep:, 0, 0], decay)
@@ -138,3 +138,13 @@ def test_fp32_inputs_keep_their_low_bits(operator):
 def test_one_token_decays_the_state_once(operator):
     call = one_key(operator, 1, g=math.log(0.5), beta=0, state=1)
     assert_state_matches(call, call.launch().state, torch.full_like(call["pool"], 0.5))
+
+
+@each([KDA_BOUNDED, GDN_PREFILL])
+def test_erasing_a_large_memory_leaves_a_small_one_beside_it(operator):
+    """The state reads 2048 and the chunk's writes −2047.5, which fp16 does not hold."""
+    call = one_key(operator, 2, g=0, beta=1, dtype=torch.float16)
+    call = call.but(q=call["q"] + call["q"].roll(1, -1))
+    call["k"][1] = call["k"][0].roll(1, -1)
+    call["pool"][..., 0], call["v"][0], call["v"][1] = 2048, 0, 0.5
+    assert_output_matches(call, call.run().output, call["v"])

@@ -3,6 +3,7 @@
 On other cards, the same calls test the two launches.
 """
 
+import math
 from dataclasses import replace
 from importlib import import_module
 
@@ -14,7 +15,7 @@ from kernel_calls import DEVICE, FEW_HEADS, ON_GPU, activated, indices, make_cal
 from kernel_checks import assert_right, assert_same_bits, assert_state_matches, needs_gpu
 from kernel_operators import GDN_DECODE, GDN_PREFILL, KDA_BOUNDED, KDA_DECODE, KDA_FUNCTIONAL, each
 from launch_probes import replays
-from odd_tensors import needs_address_space, scattered, untouched
+from odd_tensors import needs_address_space, never_written, scattered, untouched
 
 import kernlane_kernels
 import kernlane_refs
@@ -130,6 +131,12 @@ if not ON_GPU:  # A card would compile the kernel anew for each axis.
             call = call.but(out=torch.zeros_like(call["v"][None]))
         assert_same_along_every_axis(operator.function, call.arguments())
 
+    @pytest.mark.usefixtures("fuse")
+    def test_an_empty_sequence_does_not_store_to_its_slot():
+        call = fusable(GDN_PREFILL, [0, 1], slots=[1, -1])
+        with never_written(call["pool"].shape) as pool:
+            assert not call.but(pool=pool).launch().output.any()
+
 
 @pytest.mark.usefixtures("fuse")
 def test_a_sequence_may_start_from_zero_and_a_pool_may_be_bf16():
@@ -173,7 +180,17 @@ def test_kda_gates_at_either_end_of_their_range():
 
 @pytest.mark.usefixtures("fuse")
 def test_a_lower_bound_of_zero_means_no_decay():
-    assert_right(fusable(KDA_BOUNDED, [18]).but(lower_bound=0.0))
+    call = fusable(KDA_BOUNDED, [18])
+    call["g"][..., ::2], call["g"][..., 1::4] = 1000, -1000
+    assert_right(call.but(lower_bound=0.0))
+
+
+@pytest.mark.usefixtures("fuse")
+def test_a_state_that_only_decays_keeps_more_bits_than_fp16_has():
+    call = fusable(KDA_BOUNDED, [16])
+    halvings = torch.randint_like(call["g"], 1024, dtype=torch.float32) / 1024  # each is exact in fp16
+    call = activated(call, g=-math.log(2) * halvings, beta=0)
+    assert_matches(call.run().state, call.expected().state, rtol=1e-4, atol=0)
 
 
 @pytest.mark.usefixtures("fuse")

@@ -45,7 +45,7 @@ def test_a_stale_slot_enters_no_segment():
 
 
 def test_segments_keep_heads_and_sequences_apart():
-    assert_right(with_long_memory(make_call(GDN_PREFILL, [LONG + 70, LONG - 70])))
+    assert_right(with_long_memory(make_call(GDN_PREFILL, [LONG + 70, LONG - 70], value_size=128)))
 
 
 @each([KDA_FUNCTIONAL, GDN_PREFILL])

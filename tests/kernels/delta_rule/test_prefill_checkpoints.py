@@ -79,7 +79,7 @@ def test_bad_offsets_take_no_more_rows_than_their_tokens_need(offsets, written):
 
 @in_both_packages
 def test_a_dense_batch_with_keys_first_fills_only_the_rows_that_it_is_given(package):
-    call = make_call(GDN_PREFILL, [65, 65], **FEW_HEADS)
+    call = make_call(GDN_PREFILL, [65, 65], key_size=24, **FEW_HEADS)
     states = blank_states(call, 4)
     keys_first = call.dense().but(pool=call["pool"].mT, state_v_first=False)
     keys_first.but(chunk_states=states.mT[:3]).run(package)

@@ -60,3 +60,8 @@ def test_a_state_beyond_fp16_survives_the_joins_of_segments():
     call = activated(call, g=-1e-4, beta=1e-3)
     call["pool"][1, :, 3, 5] = 100_000
     assert_right(call)
+
+
+def test_beta_above_one_with_queries_beyond_fp16():
+    call = activated(make_call(GDN_PREFILL, [5], **FEW_HEADS), g=-0.02, beta=1.5)
+    assert_right(call.but(q=call["q"] * 1e7, k=call["k"] / 16, normalize=False))

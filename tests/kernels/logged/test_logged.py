@@ -50,7 +50,7 @@ def test_keys_and_queries_of_different_dtypes(rule):
 
 
 @both_rules
-@pytest.mark.parametrize(("key_size", "value_size"), [(16, 16), (80, 48), (256, 256)])
+@pytest.mark.parametrize(("key_size", "value_size"), [(16, 16), (65, 48), (256, 256)])
 def test_head_sizes(rule, key_size, value_size):
     sizes = FEW_HEADS | {"key_size": key_size, "value_size": value_size}
     serve_past_a_fold(Server(rule, make_pool(1, **sizes)), **sizes)

@@ -31,7 +31,7 @@ def plain_server(rule, package, **options):
 @in_both_packages
 @both_rules
 @both_dtypes
-@pytest.mark.parametrize("g", [0, -5, -2600])
+@pytest.mark.parametrize("g", [0, -5, -2600, -math.inf])
 def test_a_repeated_key_recalls_its_latest_value_at_any_decay(package, rule, dtype, g):
     server = plain_server(rule, package)
     for _ in range(3):

@@ -10,6 +10,8 @@ from operator_table import assert_same_outcome, copied, tensors_in
 
 import kernlane_kernels
 
+RAGGED = FEW_HEADS | {"key_size": 65, "value_size": 48}
+
 
 def serve(rule, step, function=None):
     """Three steps, of which the last folds a request of six tokens or more, and a flush."""
@@ -44,7 +46,7 @@ def test_padding_changes_nothing(rule, slot, length, null_block_id):
 @in_both_packages
 @both_rules
 def test_rows_outside_every_request_are_zero(package, rule):
-    step = make_logged_step(rule, [3, 3], **FEW_HEADS) | {"cu_seqlens": indices([1, 2, 4])}
+    step = make_logged_step(rule, [3, 3], **RAGGED) | {"cu_seqlens": indices([1, 2, 4])}
     step |= {
         "log": package.decode_log(step["pool"], rule == KDA),
         "out": torch.full_like(step["v"], torch.nan),
@@ -63,14 +65,25 @@ def test_no_requests(rule):
 
 @both_rules
 def test_entries_that_do_not_stand_are_never_read(rule):
-    server = Server(rule, make_pool(1, **FEW_HEADS))
+    server = Server(rule, make_pool(1, **RAGGED))
     for tensor in server.log[:3]:
         tensor.fill_(torch.nan)
-    server.step(make_tokens(rule, 5, **FEW_HEADS), [0], [5])
+    server.step(make_tokens(rule, 5, **RAGGED), [0], [5])
     for tensor in server.log[:3]:
         tensor[:, :, :, 2:] = torch.nan
-    server.step(make_tokens(rule, 1, **FEW_HEADS), [0], [1], accepted=[2])
+    server.step(make_tokens(rule, 1, **RAGGED), [0], [1], accepted=[2])
     server.flush([0])
+
+
+@pytest.mark.parametrize(("spoilt", "clamped"), [(-5, 0), (2**31 - 1, 16)])
+def test_a_spoilt_cursor_stays_inside_the_log(spoilt, clamped):
+    def outcome(settled):
+        own = copied(step)
+        own["log"].cursors[1, :, 0] = settled
+        return getattr(kernlane_kernels, KDA)(**own), tensors_in(own)
+
+    step = make_logged_step(KDA, [2], **FEW_HEADS)
+    assert_same_outcome(outcome(spoilt), outcome(clamped))
 
 
 @both_rules

@@ -105,6 +105,18 @@ def test_rows_outside_all_sequences_have_no_key(offsets):
     assert_right(call, cu_seqlens=offsets_tensor(offsets))
 
 
+def test_rows_before_a_sequence_see_none_of_its_earlier_keys():
+    call = make_decode(9, TOKENS).with_lists([0])
+    call.q[:, :, :5] = torch.nan
+    assert_right(call, cu_seqlens=offsets_tensor([5, 9]), cu_seqlens_k=offsets_tensor([0, TOKENS]))
+
+
+def test_a_tile_that_ends_with_a_token_lists_no_block_of_the_next():
+    """Every token has a block of its own, so a tile's list has no room to spare."""
+    call = make_decode(130, 140 * BLOCK_SIZE, heads=(3, 1))
+    assert_right(call.with_lists(torch.arange(130)[:, None]))
+
+
 @in_both_packages
 @pytest.mark.parametrize("offsets", [[0, 0, 0], [0]], ids=str)
 def test_a_batch_of_only_padding(package, offsets):

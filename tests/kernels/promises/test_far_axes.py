@@ -42,6 +42,10 @@ def test_trees(operator):
     assert_same_along_every_axis(operator.function, call.arguments())
 
 
+def test_the_middle_chunks_of_one_sequence_in_the_convolution():
+    assert_same_along_every_axis(CONV_PREFILL.function, make_call(CONV_PREFILL, [70]).arguments())
+
+
 def test_checkpoints():
     call = make_call(GDN_PREFILL, [1, 1, 65], **ONE_HEAD)
     one, every = torch.zeros(2, 4, *call["pool"].shape[1:])

@@ -5,7 +5,7 @@ The plugin fills fresh buffers with NaN, so a row that is zero here was written.
 
 import pytest
 import torch
-from kernel_calls import FEW_HEADS, indices, make_call, normal
+from kernel_calls import FEW_HEADS, ON_GPU, indices, make_call, normal
 from kernel_checks import (
     assert_output_matches,
     assert_right,
@@ -24,6 +24,7 @@ from kernel_operators import (
     POOLED,
     each,
 )
+from odd_tensors import never_written
 
 RESTARTABLE = [CONV_PREFILL, KDA_BOUNDED, KDA_GENERAL]
 
@@ -100,8 +101,17 @@ def test_offsets_that_fall_or_leave_the_tokens_are_clamped(operator, bad, clampe
 
 @each(KERNELS)
 def test_a_sequence_beyond_all_tokens_changes_no_state(operator):
-    call = make_call(operator, [5], **FEW_HEADS).but(boundaries=indices([99, 120]))
+    call = make_call(operator, [70], **FEW_HEADS).but(boundaries=indices([999, 1020]))
     assert torch.equal(call.run().state, call["pool"])
+
+
+if not ON_GPU:
+
+    @each(KERNELS)
+    def test_an_empty_sequence_does_not_store_to_a_slot_that_may_be_anothers(operator):
+        call = make_call(operator, [0, 1], slots=[1, -1], **FEW_HEADS)
+        with never_written(call["pool"].shape) as pool:
+            assert not call.but(pool=pool).launch().output.any()
 
 
 @each(OPERATORS)

@@ -136,10 +136,16 @@ def test_the_convolution_writes_the_parents_of_real_requests(package):
 
 
 @pytest.mark.parametrize(
-    ("children", "siblings"), [([1, 2, 1, 99], [-1, 1, 3, 0]), ([1, 3, 2, 2], [-1, -1, -1, 2])], ids=str
+    ("children", "siblings"),
+    [
+        ([1, 2, 1, 99], [-1, 1, 3, 0]),
+        ([1, 3, 2, 2], [-1, -1, -1, 2]),
+        ([1, 2, -1, 4, -1], [-1, 3, -1, 2, -1]),
+    ],
+    ids=str,
 )
 def test_links_that_point_backwards_or_too_far_are_ignored(children, siblings):
-    call = make_verification(CONV_UPDATE, [FORK])
+    call = make_verification(CONV_UPDATE, [[0] * len(children)])
     assert_verified(call.but(draft_children=indices([children]), draft_siblings=indices([siblings])))
 
 
@@ -152,7 +158,9 @@ def test_drafts_past_the_listed_parents_form_a_chain(operator):
 
 @each(DELTA_RULES)
 def test_a_tree_with_head_sizes_that_fill_no_tile(operator):
-    assert_verified(make_verification(operator, [FORK], key_size=24, value_size=20))
+    call = make_verification(operator, [FORK], key_size=24, value_size=20)
+    among_nan = call.but(draft_states=scattered(call["draft_states"], 2))
+    assert_verified(call, outcome(among_nan.but(pool=call["pool"].clone())))
 
 
 @pytest.mark.parametrize("width", [2, 7])

@@ -2,6 +2,7 @@
 
 import mmap
 import tempfile
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -29,3 +30,18 @@ def untouched(elements, dtype):
     with tempfile.TemporaryFile() as file:
         file.truncate(size)
         return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=dtype)
+
+
+@contextmanager
+def never_written(shape):
+    """Ones in fp32 on the CPU, over which the block may not even store ones.
+
+    They are a private mapping of a file, whose pages stop following the file once they are written.
+    """
+    with tempfile.TemporaryFile(buffering=0) as file:
+        size = file.write(torch.ones(shape).numpy().tobytes())
+        ones = torch.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY), dtype=torch.float32)
+        yield ones.view(shape)
+        file.seek(0)
+        file.write(bytes(size))
+        assert not ones.any(), "the tensor was written"

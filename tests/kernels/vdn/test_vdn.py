@@ -57,9 +57,9 @@ def test_any_scale_of_a(scale):
 
 
 def test_each_row_of_b_is_accurate_at_its_own_scale():
-    """From 1e-30 to 1e30, nearly all of them outside fp16's range."""
+    """From 3e-36 to 1e30, nearly all of them outside fp16's range."""
     frames = make_frames(MATRICES)
-    scales = 2.0 ** torch.linspace(-100, 100, SIZE, device=DEVICE).round()[:, None]
+    scales = 2.0 ** torch.linspace(-118, 100, SIZE, device=DEVICE).round()[:, None]
     transition, injection = frames.but(B=frames.B * scales).run()
     assert_in_band(frames, (transition, injection / scales))
 

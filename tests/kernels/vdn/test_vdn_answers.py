@@ -51,6 +51,7 @@ def test_fp32_is_not_rounded_to_tf32(factors):
         pytest.param([90, 7], [7, 90], 40.0, id="indefinite with a positive diagonal"),
         pytest.param([127], [127], -3.0, id="indefinite at the last pivot"),
         pytest.param([0], [0], -1.0, id="a zero pivot"),
+        pytest.param([7], [7], torch.inf, id="infinite on the diagonal"),
     ],
 )
 def test_one_bad_matrix_gives_nan_and_spares_its_neighbours(factors, rows, columns, value):
@@ -69,3 +70,12 @@ def test_any_batch_shape(factors, batch):
     assert [factor.shape for factor in result] == [frames.A.shape] * 2
     if frames.A.numel():
         assert_factors_match(result, frames.expected())
+
+
+def test_a_last_pivot_of_zero_gives_nan_rather_than_infinity(factors):
+    """I + A is the identity with ones along its last row and column, and 127 in the corner."""
+    frames = make_frames(1)
+    frames.A.zero_()
+    frames.A[0, -1, :] = frames.A[0, :, -1] = 1
+    frames.A[0, -1, -1] = SIZE - 2
+    assert all(factor.isnan().all() for factor in factors(frames))
