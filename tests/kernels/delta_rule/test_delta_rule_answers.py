@@ -48,7 +48,8 @@ def test_steep_decay_overflows_nothing(operator, g, dtype, package):
 
 @pytest.mark.parametrize(("operator", "dtype"), in_each_precision(WITHOUT_BOUND), ids=str)
 @in_both_packages
-@pytest.mark.parametrize(("steep", "huge"), [(32, -2600), (9, -2600), (14, -100.1)])
+# The last pair sums to halfway between two fp32 numbers.
+@pytest.mark.parametrize(("steep", "huge"), [(32, -2600), (9, -2600), (14, -100 - 2**-15)])
 def test_a_small_decay_is_not_lost_after_a_huge_one(operator, dtype, package, steep, huge):
     """The last steep token writes a one, which 32 gentle tokens then only decay."""
     call = with_any_gate(one_key(operator, steep + 32, g=-0.001, beta=0, dtype=dtype))

@@ -65,3 +65,14 @@ def test_a_state_beyond_fp16_survives_the_joins_of_segments():
 def test_beta_above_one_with_queries_beyond_fp16():
     call = activated(make_call(GDN_PREFILL, [5], **FEW_HEADS), g=-0.02, beta=1.5)
     assert_right(call.but(q=call["q"] * 1e7, k=call["k"] / 16, normalize=False))
+
+
+def test_what_a_segment_leaves_of_a_state_is_not_lost_to_fp16():
+    """One write takes 1000.5 from each of four keys. The other three add 750.25 of it, which fp16 lacks."""
+    call = make_call(GDN_PREFILL, [1600 if ON_GPU else 300], dtype=torch.float16, **FEW_HEADS)
+    call = activated(call, g=0, beta=0).but(normalize=False)
+    for role in ("k", "v", "pool"):
+        call[role].zero_()
+    call["k"][0, :, :4], call["beta"][0] = 0.5, 1
+    call["pool"][..., :4] = call["pool"].new_tensor([1001, 1000, 1000, 1001])
+    assert_matches(call.run().state[1], call.expected().state[1], precision=torch.float16)

@@ -70,7 +70,9 @@ def test_raw_gates_and_betas(rule, lower_bound, biased):
 
 def test_raw_bounded_gates_in_fp32():
     gate = {"compute_gate": True, "a_log": torch.zeros(1, device=DEVICE), "lower_bound": -5.0}
-    serve_past_a_fold(Server(KDA, make_pool(1, value_heads=1), **gate), FP32, heads=1, value_heads=1)
+    pool = make_pool(1, value_heads=1)
+    gate["g_bias"] = torch.linspace(-8, 0, pool.shape[3], device=DEVICE)
+    serve_past_a_fold(Server(KDA, pool, **gate), FP32, heads=1, value_heads=1)
 
 
 @both_rules
