@@ -54,3 +54,9 @@ class SlotTable(NamedTuple):
         column_stride, columns = (indices.stride(1), indices.shape[1]) if indices.ndim == 2 else (0, 1)
         null_slot = -1 if null_block_id is None else checked_integer("null_block_id", null_block_id)
         return cls(indices, indices.stride(0), column_stride, columns, pool.shape[0], null_slot)
+
+
+def is_aligned(tensor: torch.Tensor) -> bool:
+    """Whether Triton can tell that each row may be copied 16 bytes at a time. It knows multiples of 16."""
+    *strides, last = tensor.stride()
+    return last == 1 and all(step % 16 == 0 for step in (tensor.data_ptr(), *strides))

@@ -44,35 +44,41 @@ def move_cursor(cursor_ptr, settled, drafts):
 
 
 @triton.jit
-def within(columns, SIZE: tl.constexpr):
-    """A row's mask. The second term lets the compiler drop it."""
-    return ((columns < SIZE) | (SIZE & (SIZE - 1) == 0))[None, :]
+def tile_of(ROWS: tl.constexpr, columns):
+    """A tile's rows and columns. What takes such a pair also serves Gluon, which makes its own."""
+    return tl.arange(0, ROWS)[:, None], columns[None, :]
 
 
 @triton.jit
-def load_part(entries_ptr, part, kept, columns, SIZE: tl.constexpr):
+def within(columns, SIZE: tl.constexpr):
+    """The second term lets the compiler drop the mask."""
+    return (columns < SIZE) | (SIZE & (SIZE - 1) == 0)
+
+
+@triton.jit
+def load_part(entries_ptr, part, kept, tile, SIZE: tl.constexpr):
     """One part of the first `kept` entries, and zeros below them."""
-    rows = tl.arange(0, ENTRIES)[:, None]
-    tile_ptr = entries_ptr + ((part * ENTRIES + rows) * SIZE + columns[None, :])
+    rows, columns = tile
+    tile_ptr = entries_ptr + ((part * ENTRIES + rows) * SIZE + columns)
     return tl.load(tile_ptr, (rows < kept) & within(columns, SIZE), 0.0)
 
 
 @triton.jit
-def load_entries(entries_ptr, kept, columns, SIZE: tl.constexpr, PARTS: tl.constexpr):
+def load_entries(entries_ptr, kept, tile, SIZE: tl.constexpr, PARTS: tl.constexpr):
     """The sum of the first PARTS parts: bf16 for one, and fp32 for two."""
-    entries = load_part(entries_ptr, 0, kept, columns, SIZE)
+    entries = load_part(entries_ptr, 0, kept, tile, SIZE)
     if PARTS == 2:
-        entries = entries.to(tl.float32) + load_part(entries_ptr, 1, kept, columns, SIZE).to(tl.float32)
+        entries = entries.to(tl.float32) + load_part(entries_ptr, 1, kept, tile, SIZE).to(tl.float32)
     return entries
 
 
 @triton.jit
-def store_entries(entries_ptr, place, length, columns, tile, SIZE: tl.constexpr, PARTS: tl.constexpr):
-    """Store the first `length` rows of `tile`, from entry `place`."""
-    rows = tl.arange(0, tile.shape[0])[:, None]
-    tile_ptr = entries_ptr + ((place + rows) * SIZE + columns[None, :])
+def store_entries(entries_ptr, place, length, tile, numbers, SIZE: tl.constexpr, PARTS: tl.constexpr):
+    """Store the first `length` rows of `numbers`, from entry `place`."""
+    rows, columns = tile
+    tile_ptr = entries_ptr + ((place + rows) * SIZE + columns)
     inside = (rows < length) & within(columns, SIZE)
-    nearest, rest = split(tile.to(tl.float32))
+    nearest, rest = split(numbers.to(tl.float32))
     tl.store(tile_ptr, nearest, inside)
     if PARTS == 2:
         tl.store(tile_ptr + ENTRIES * SIZE, rest, inside)
@@ -106,9 +112,9 @@ def sum_gates(gates, chosen, total=None):
 @triton.jit
 def start_fold(entries, kept, SIZES: tl.constexpr):
     """What `fold_slice` needs for every slice: the parts of the updates, and for one gate a head, decays."""
-    values = tl.arange(0, SIZES.BLOCK_V)
-    nearest = tl.trans(load_part(entries[1], 0, kept, values, SIZES.V))
-    rest = tl.trans(load_part(entries[1], 1, kept, values, SIZES.V)) if SIZES.PARTS == 2 else nearest
+    tile = tile_of(ENTRIES, tl.arange(0, SIZES.BLOCK_V))
+    nearest = tl.trans(load_part(entries[1], 0, kept, tile, SIZES.V))
+    rest = tl.trans(load_part(entries[1], 1, kept, tile, SIZES.V)) if SIZES.PARTS == 2 else nearest
     return (nearest, rest), head_decays(entries, kept, SIZES) if SIZES.GATES == 1 else (0.0, 0.0)
 
 
@@ -116,17 +122,18 @@ def start_fold(entries, kept, SIZES: tl.constexpr):
 def fold_slice(state, entries, kept, started, channels, SIZES: tl.constexpr, KEY_PARTS: tl.constexpr):
     """Some key channels of the state after the first `kept` entries, in fp32."""
     updates, decays = started
+    tile = tile_of(ENTRIES, channels)
     if SIZES.GATES == 1:
         since_entry, since_frozen = decays[0][None, :], decays[1]
     else:
         i, j = tl.arange(0, ENTRIES)[:, None], tl.arange(0, ENTRIES)[None, :]
-        gates = tl.trans(load_part(entries[2], 0, kept, channels, SIZES.K))
+        gates = tl.trans(load_part(entries[2], 0, kept, tile, SIZES.K))
         since_entry, gates = sum_gates(gates, i > j), gates.to(tl.float32)
         if SIZES.PARTS == 2:
-            rest = tl.trans(load_part(entries[2], 1, kept, channels, SIZES.K))
+            rest = tl.trans(load_part(entries[2], 1, kept, tile, SIZES.K))
             since_entry, gates = sum_gates(rest, i > j, since_entry), gates + rest.to(tl.float32)
         since_frozen = tl.sum(tl.where(j == 0, since_entry + gates, 0.0), 1)[None, :]
-    keys = tl.trans(load_entries(entries[0], kept, channels, SIZES.K, KEY_PARTS)).to(tl.float32)
+    keys = tl.trans(load_entries(entries[0], kept, tile, SIZES.K, KEY_PARTS)).to(tl.float32)
     nearest, rest = split(keys * tl.exp2(since_entry))
     state = state.to(tl.float32) * tl.exp2(since_frozen)
     if SIZES.PARTS == 2:
@@ -139,7 +146,7 @@ def locate_slice(pool, slot, head, channels, SIZES: tl.constexpr):
     """Some key channels of one head's state, and their mask."""
     values = tl.arange(0, SIZES.BLOCK_V)
     slice_ptr = state_ptr(pool, slot, head, values.to(tl.int64), channels.to(tl.int64))
-    return slice_ptr, tl.trans(within(values, SIZES.V)) & within(channels, SIZES.K)
+    return slice_ptr, within(values, SIZES.V)[:, None] & within(channels, SIZES.K)[None, :]
 
 
 @triton.jit

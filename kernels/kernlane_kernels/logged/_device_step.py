@@ -11,11 +11,19 @@ both. The rows stay as they came, and their norms are applied at the end. For ea
 import triton
 import triton.language as tl
 
-from .._common._device import LOG2_E, dot, narrow
-from .._common.delta_rule._device import LOWEST_GATE, head_ptr, load_gate, log_decay
+from .._common._device import LOG2_E, dot, find_slot, narrow
+from .._common.delta_rule._device import (
+    LOWEST_GATE,
+    head_ptr,
+    load_gate,
+    log_decay,
+    sequence_rows,
+    zero_unused_rows,
+)
 from .._common.delta_rule._device_solve import invert_unit_lower
 from . import _settings
 from ._device_log import (
+    ENTRIES,
     fold_slice,
     load_entries,
     locate_slice,
@@ -23,6 +31,7 @@ from ._device_log import (
     start_fold,
     store_entries,
     sum_gates,
+    tile_of,
     within,
 )
 
@@ -31,36 +40,57 @@ ROWS = tl.constexpr(2 * _settings.MOST_DRAFTS)
 
 
 @triton.jit
-def rows_ptr(tensor, step, head, channels, COUNT: tl.constexpr):
-    """COUNT rows of one head of a `Tokens` view. From row DRAFTS on, the step's tokens come again."""
+def find_head(SIZES: tl.constexpr):
+    """This program's request and head."""
+    program = tl.program_id(0)
+    return (program // SIZES.HEADS).to(tl.int64), (program % SIZES.HEADS).to(tl.int64)
+
+
+@triton.jit
+def find_step(table, offsets, tokens, SIZES: tl.constexpr):
+    """This program's request, head and slot, whether that is a real one, and the request's rows."""
+    request, head = find_head(SIZES)
+    batch, start, end = sequence_rows(offsets, request, tokens)
+    slot, real = find_slot(table, request, 0)
+    return request, head, slot, real & (end - start <= DRAFTS), (batch, start, end)
+
+
+@triton.jit
+def rows_ptr(tensor, step, head, tile):
+    """Some rows of one head of a `Tokens` view. From row DRAFTS on, the step's tokens come again."""
     batch, start, _ = step
-    tokens = (tl.arange(0, COUNT) % DRAFTS).to(tl.int64)
-    tile = tokens[:, None] * tensor.row_stride + channels[None, :].to(tl.int64) * tensor.channel_stride
-    return head_ptr(tensor, batch, head) + start * tensor.row_stride + tile
+    rows, channels = tile
+    places = (rows % DRAFTS).to(tl.int64) * tensor.row_stride + channels.to(tl.int64) * tensor.channel_stride
+    return head_ptr(tensor, batch, head) + start * tensor.row_stride + places
 
 
 @triton.jit
-def load_rows(tensor, step, head, channels, SIZE: tl.constexpr, COUNT: tl.constexpr):
+def has_token(step, tile, SIZE: tl.constexpr):
+    """The second term lets the compiler drop the rows that never have one."""
+    rows, channels = tile
+    return (rows < step[2]) & (rows < DRAFTS) & within(channels, SIZE)
+
+
+@triton.jit
+def load_rows(tensor, step, head, tile, SIZE: tl.constexpr):
     """A row for each of the step's tokens, and zeros below them."""
-    inside = (tl.arange(0, COUNT) < step[2])[:, None] & within(channels, SIZE)
-    return tl.load(rows_ptr(tensor, step, head, channels, COUNT), inside, 0.0)
+    return tl.load(rows_ptr(tensor, step, head, tile), has_token(step, tile, SIZE), 0.0)
 
 
 @triton.jit
-def load_column(tensor, step, head):
+def load_column(tensor, step, head, rows):
     """One fp32 number for each row."""
     batch, start, length = step
-    tokens = tl.arange(0, ROWS) % DRAFTS
+    tokens = rows % DRAFTS
     column_ptr = head_ptr(tensor, batch, head) + (start + tokens) * tensor.row_stride
     return tl.load(column_ptr, tokens < length, 0.0).to(tl.float32)
 
 
 @triton.jit
-def load_stacked(q, k, step, head, channels, SIZES: tl.constexpr):
-    rows = tl.arange(0, ROWS)[:, None]
+def load_stacked(q, k, step, head, tile, SIZES: tl.constexpr):
+    rows, channels = tile
     inside = (rows % DRAFTS < step[2]) & within(channels, SIZES.K)
-    k_ptr = rows_ptr(k, step, head // SIZES.GROUP, channels, ROWS)
-    q_ptr = rows_ptr(q, step, head // SIZES.GROUP, channels, ROWS)
+    k_ptr, q_ptr = rows_ptr(k, step, head // SIZES.GROUP, tile), rows_ptr(q, step, head // SIZES.GROUP, tile)
     if k.ptr.dtype == q.ptr.dtype:
         stacked = tl.load(tl.where(rows < DRAFTS, k_ptr, q_ptr), inside, 0.0)
     else:
@@ -70,10 +100,30 @@ def load_stacked(q, k, step, head, channels, SIZES: tl.constexpr):
 
 
 @triton.jit
+def store_output(out, step, head, tile, results, SIZE: tl.constexpr):
+    """The results of the queries' rows."""
+    rows, values = tile
+    is_output = (rows >= DRAFTS) & (rows < step[2] + DRAFTS) & within(values, SIZE)
+    tl.store(rows_ptr(out, step, head, tile), narrow(results, out.ptr.dtype.element_ty), is_output)
+
+
+@triton.jit
+def zero_unused_output(out, request, head, real, span, values, offsets, requests, tokens, SIZE: tl.constexpr):
+    batch, start, end = span
+    out_ptr = head_ptr(out, batch, head) + values.to(tl.int64) * out.channel_stride
+    PACKED: tl.constexpr = offsets is not None
+    zero_unused_rows(
+        out_ptr, out.row_stride, values < SIZE, request, requests, tokens, start, end, real, PACKED
+    )
+
+
+@triton.jit
 def activate(gates, a_log, gate_bias, lower_bound, head, channels, inside, RULE: tl.constexpr):
     """Gates as base-2 log decays, and zero outside."""
     if a_log is not None:
-        rate, bias = load_gate(a_log, gate_bias, head, channels, inside)
+        rate, bias = load_gate(
+            a_log, gate_bias, head, tl.broadcast_to(channels.to(tl.int64), inside.shape), inside
+        )
         gates = log_decay(gates + bias, rate, lower_bound)
     if not RULE.BOUNDED:
         gates = tl.maximum(gates, LOWEST_GATE, propagate_nan=tl.PropagateNan.ALL)
@@ -84,10 +134,9 @@ def activate(gates, a_log, gate_bias, lower_bound, head, channels, inside, RULE:
 def _channel_gates(
     g, a_log, gate_bias, lower_bound, step, head, channels, SIZES: tl.constexpr, RULE: tl.constexpr
 ):
-    inside = (tl.arange(0, DRAFTS) < step[2])[:, None] & within(channels, SIZES.K)
-    gates = tl.load(rows_ptr(g, step, head, channels, DRAFTS), inside, 0.0).to(tl.float32)
-    every_channel = tl.broadcast_to(channels[None, :].to(tl.int64), gates.shape)
-    return activate(gates, a_log, gate_bias, lower_bound, head, every_channel, inside, RULE)
+    tile = tile_of(DRAFTS, channels)
+    gates = load_rows(g, step, head, tile, SIZES.K).to(tl.float32)
+    return activate(gates, a_log, gate_bias, lower_bound, head, tile[1], has_token(step, tile, SIZES.K), RULE)
 
 
 @triton.jit
@@ -124,13 +173,15 @@ def sweep(
 
     for first in tl.range(0, SIZES.K, SLICE, num_stages=STAGES):
         channels = first + tl.arange(0, SLICE)
-        stacked = tl.trans(load_stacked(q, k, step, head, channels, SIZES))
+        stacked = tl.trans(load_stacked(q, k, step, head, tile_of(ROWS, channels), SIZES))
         slice_ptr, in_slice = locate_slice(pool, slot, head, channels, SIZES)
         state = tl.load(slice_ptr, in_slice, 0.0)
         if SIZES.GATES > 1:
             gates = _channel_gates(g, a_log, gate_bias, lower_bound, step, head, channels, SIZES, RULE)
-            logged_keys = tl.trans(load_entries(entries[0], kept, channels, SIZES.K, PARTS))
-            logged_gates = tl.trans(load_entries(entries[2], kept, channels, SIZES.K, PARTS))
+            logged_keys = tl.trans(load_entries(entries[0], kept, tile_of(ENTRIES, channels), SIZES.K, PARTS))
+            logged_gates = tl.trans(
+                load_entries(entries[2], kept, tile_of(ENTRIES, channels), SIZES.K, PARTS)
+            )
             stacked, cross, overlap = _decay_channels(
                 stacked.to(tl.float32), gates, logged_keys, logged_gates, cross, overlap, RULE
             )
@@ -140,13 +191,13 @@ def sweep(
             state = fold_slice(state, entries, kept, started, channels, SIZES, PARTS)
             replace_slice(slice_ptr, state, in_slice)
         elif SIZES.GATES > 1:
-            store_entries(entries[2], kept, step[2], channels, gates, SIZES.K, SIZES.PARTS)
+            store_entries(entries[2], kept, step[2], tile_of(DRAFTS, channels), gates, SIZES.K, SIZES.PARTS)
 
     if FOLDS and SIZES.GATES > 1:
         channels = tl.arange(0, SIZES.BLOCK_K)
         gates = _channel_gates(g, a_log, gate_bias, lower_bound, step, head, channels, SIZES, RULE)
         tl.debug_barrier()  # every warp has read the entries that these replace
-        store_entries(entries[2], 0, step[2], channels, gates, SIZES.K, SIZES.PARTS)
+        store_entries(entries[2], 0, step[2], tile_of(DRAFTS, channels), gates, SIZES.K, SIZES.PARTS)
     return recalled, cross, overlap
 
 
@@ -172,13 +223,20 @@ def _decay_channels(stacked, gates, logged_keys, logged_gates, cross, overlap, R
     if RULE.BOUNDED:  # eight gates of at least −5 can be undone within the range of bf16
         overlap = dot(tl.trans(decayed), narrow(stacked * tl.exp2(-since_start), dtype), overlap)
     else:
-        # Tokens whose highest differing bit is `level` meet in the middle, so both factors are at most 1.
         for level in tl.static_range(3):
-            towards_middle = ((token ^ i) >> level == 0) & ((i <= token) == ((token >> level) % 2 == 1))
-            at_middle = narrow(stacked * tl.exp2(sum_gates(gates, towards_middle)), dtype)
+            at_middle = narrow(stacked * tl.exp2(sum_gates(gates, towards_middle(token, i, level))), dtype)
             meet_here = ((i % DRAFTS) ^ j) >> level == 1
             overlap = tl.where(meet_here, dot(tl.trans(at_middle), at_middle, overlap), overlap)
     return stacked * tl.exp2(since_frozen), cross, overlap
+
+
+@triton.jit
+def towards_middle(token, gate, level: tl.constexpr):
+    """Whether a gate lies between the token and the middle of its block of 2 ** (level + 1) tokens.
+
+    Tokens whose highest differing bit is `level` meet there, so neither's decay is above 1.
+    """
+    return ((token ^ gate) >> level == 0) & ((gate <= token) == ((token >> level) % 2 == 1))
 
 
 @triton.jit
@@ -198,18 +256,17 @@ def decay_head(products, gates, decays, RULE: tl.constexpr):
 
 
 @triton.jit
-def solver(overlap, norms, beta, scale, RULE: tl.constexpr):
+def solver(overlap, norms, betas, scale, square, RULE: tl.constexpr, dot: tl.constexpr):
     """The matrix that takes each row's surprise, v − recalled, to its result.
 
     A key's result is its update, times its norm because the log keeps the key as it came. A query is one
     more row of the same triangular system, with a value of 0 and a beta of −1, so its result is its output.
+    `norms`, `betas` and `square` give the norm, the beta and the number of each row, and of each column.
     """
-    rows = tl.arange(0, ROWS)
-    i, j = rows[:, None], rows[None, :]
-    strength = tl.where(rows < DRAFTS, beta, -1.0)
+    i, j = square
     depends = (j <= i % DRAFTS) & (j < i)
-    lower = tl.where(depends, (strength * norms)[:, None] * overlap * norms[None, :], 0.0)
+    lower = tl.where(depends, tl.where(i < DRAFTS, betas[0], -1.0) * norms[0] * overlap * norms[1], 0.0)
     # Between unit vectors the entries are of order 1, so fp16's three extra bits come for free.
     dtype: tl.constexpr = tl.float16 if RULE.IN_BF16 and RULE.NORMALIZE else tl.float32
     inverse = invert_unit_lower(lower, i, j, dtype, dot)
-    return inverse * strength[None, :] * tl.where(rows < DRAFTS, norms, scale)[:, None]
+    return inverse * tl.where(j < DRAFTS, betas[1], -1.0) * tl.where(i < DRAFTS, norms[0], scale)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .._common._device import dot, find_slot, narrow, sigmoid
-from .._common.delta_rule._device import diagonal, head_ptr, inverse_norm, sequence_rows, zero_unused_rows
+from .._common.delta_rule._device import diagonal, inverse_norm
 from ._device_log import (
     ENTRIES,
     count_kept,
@@ -17,19 +17,22 @@ from ._device_log import (
     replace_slice,
     start_fold,
     store_entries,
-    within,
+    tile_of,
 )
 from ._device_step import (
     DRAFTS,
     ROWS,
     activate,
     decay_head,
+    find_head,
+    find_step,
     load_column,
     load_rows,
     load_stacked,
-    rows_ptr,
     solver,
+    store_output,
     sweep,
+    zero_unused_output,
 )
 
 
@@ -60,11 +63,10 @@ def logged_step_kernel(
 ):
     OPERANDS: tl.constexpr = tl.bfloat16 if RULE.IN_BF16 else tl.float32
     PARTS: tl.constexpr = 1 if RULE.IN_BF16 else SIZES.PARTS
-    request, head = _place(SIZES)
     rows, channels, values = tl.arange(0, ROWS), tl.arange(0, SIZES.BLOCK_K), tl.arange(0, SIZES.BLOCK_V)
-    batch, start, end = sequence_rows(offsets, request, tokens)
-    slot, real = find_slot(table, request, 0)
-    real &= end - start <= DRAFTS
+    key_tile, value_tile = tile_of(ROWS, channels), tile_of(ROWS, values)
+    request, head, slot, real, span = find_step(table, offsets, tokens, SIZES)
+    batch, start, end = span
 
     if real & (end > start):
         length = (end - start).to(tl.int32)
@@ -75,14 +77,14 @@ def logged_step_kernel(
         place = tl.where(folds, 0, kept)
 
         # These come first, so that they arrive while the state does.
-        strength = load_column(beta, step, head)
-        value = load_rows(v, step, head, values, SIZES.V, ROWS)
-        updates = load_entries(entries[1], kept, values, SIZES.V, PARTS).to(OPERANDS)
-        stacked = load_stacked(q, k, step, head, channels, SIZES).to(OPERANDS)
+        strength = load_column(beta, step, head, rows)
+        value = load_rows(v, step, head, value_tile, SIZES.V)
+        updates = load_entries(entries[1], kept, value_tile, SIZES.V, PARTS).to(OPERANDS)
+        stacked = load_stacked(q, k, step, head, key_tile, SIZES).to(OPERANDS)
         gram = dot(stacked, tl.trans(stacked))
         if SIZES.GATES == 1:
-            gates, decays = load_column(g, step, head), head_decays(entries, kept, SIZES)
-            logged_keys = load_entries(entries[0], kept, channels, SIZES.K, PARTS).to(OPERANDS)
+            gates, decays = load_column(g, step, head, rows), head_decays(entries, kept, SIZES)
+            logged_keys = load_entries(entries[0], kept, key_tile, SIZES.K, PARTS).to(OPERANDS)
             undecayed_cross = dot(logged_keys, tl.trans(stacked))
 
         owner = (slot, head)
@@ -98,14 +100,17 @@ def logged_step_kernel(
         if SIZES.GATES == 1:
             gates = activate(gates, a_log, gate_bias, lower_bound, head, rows * 0, rows < length, RULE)
             recalled, cross, overlap = decay_head((recalled, undecayed_cross, gram), gates, decays, RULE)
-            store_entries(entries[2], place, length, tl.arange(0, 1), gates[:, None], 1, SIZES.PARTS)
+            store_entries(
+                entries[2], place, length, tile_of(ROWS, tl.arange(0, 1)), gates[:, None], 1, SIZES.PARTS
+            )
         else:
             overlap = tl.where(rows[:, None] % DRAFTS == rows[None, :], gram, overlap)  # a query's own key
 
         # Loaded again, since keeping the keys through the sweep would spill registers.
-        keys = load_rows(k, step, head // SIZES.GROUP, channels, SIZES.K, DRAFTS)
+        keys = load_rows(k, step, head // SIZES.GROUP, tile_of(DRAFTS, channels), SIZES.K)
         norms = inverse_norm(diagonal(gram)) if RULE.NORMALIZE else tl.full((ROWS,), 1.0, tl.float32)
-        solve = solver(overlap, norms, sigmoid(strength) if RULE.RAW_BETA else strength, scale, RULE)
+        strength = sigmoid(strength) if RULE.RAW_BETA else strength
+        solve = solver(overlap, _both_ways(norms), _both_ways(strength), scale, _both_ways(rows), RULE, dot)
         recalled = dot(tl.trans(updates), narrow(cross, OPERANDS), recalled) * norms[None, :]
         # An update lasts as long as the state does, so it is found at the state's precision.
         LAST: tl.constexpr = pool.ptr.dtype.element_ty if RULE.IN_BF16 else tl.float32
@@ -113,31 +118,16 @@ def logged_step_kernel(
         results = tl.trans(dot(surprise, tl.trans(narrow(solve, LAST)), ALLOW_TF32=RULE.IN_BF16))
 
         move_cursor(cursor_ptr, place, length)
-        store_entries(entries[0], place, length, channels, keys, SIZES.K, SIZES.PARTS)
-        store_entries(entries[1], place, length, values, results, SIZES.V, SIZES.PARTS)
-        is_output = ((rows >= DRAFTS) & (rows < length + DRAFTS))[:, None] & within(values, SIZES.V)
-        tl.store(
-            rows_ptr(out, step, head, values, ROWS), narrow(results, out.ptr.dtype.element_ty), is_output
-        )
+        store_entries(entries[0], place, length, tile_of(DRAFTS, channels), keys, SIZES.K, SIZES.PARTS)
+        store_entries(entries[1], place, length, value_tile, results, SIZES.V, SIZES.PARTS)
+        store_output(out, step, head, value_tile, results, SIZES.V)
 
-    out_ptr = head_ptr(out, batch, head) + values.to(tl.int64) * out.channel_stride
-    zero_unused_rows(
-        out_ptr,
-        out.row_stride,
-        values < SIZES.V,
-        request,
-        requests,
-        tokens,
-        start,
-        end,
-        real,
-        offsets is not None,
-    )
+    zero_unused_output(out, request, head, real, span, values, offsets, requests, tokens, SIZES.V)
 
 
 @triton.jit
 def flush_kernel(pool, log_keys, log_updates, log_gates, cursors, table, accepted, SIZES: tl.constexpr):
-    request, head = _place(SIZES)
+    request, head = find_head(SIZES)
     slot, real = find_slot(table, request, 0)
     if real:
         entries, cursor_ptr = find_log(log_keys, log_updates, log_gates, cursors, slot, head, SIZES)
@@ -154,6 +144,5 @@ def flush_kernel(pool, log_keys, log_updates, log_gates, cursors, table, accepte
 
 
 @triton.jit
-def _place(SIZES: tl.constexpr):
-    program = tl.program_id(0)
-    return (program // SIZES.HEADS).to(tl.int64), (program % SIZES.HEADS).to(tl.int64)
+def _both_ways(vector):
+    return vector[:, None], vector[None, :]

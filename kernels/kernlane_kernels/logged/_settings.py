@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import torch
 
-from .._common.hardware import INTERPRETING, architecture, next_power_of_2
+from .._common.hardware import INTERPRETING, architecture, has_hopper_gluon, next_power_of_2
 
 ENTRIES = 16  # the depth of one tensor-core product
 MOST_DRAFTS = 8  # so that a step's keys and queries together make 16 rows
+HOPPER_HEAD_SIZE = 128
+HOPPER_REGISTERS = 168  # so that three programs share an SM, as many as there is room for fp32 states
 
 
 class Tile(NamedTuple):
@@ -26,6 +28,10 @@ KDA_FP32_STATE = USUAL._replace(keys=32, stages=3)
 GDN_BF16_STATE = USUAL._replace(registers=128)
 WIDE = Tile(keys=16, stages=2, folding_keys=16, folding_stages=2)  # for fp32 products, or values above 128
 INTERPRETED = Tile(keys=64, stages=1, folding_keys=64, folding_stages=1)  # its cost is per operation
+
+
+def suits_hopper(pool: torch.Tensor, in_bf16: bool) -> bool:
+    return in_bf16 and pool.shape[2] == pool.shape[3] == HOPPER_HEAD_SIZE and has_hopper_gluon(pool.device)
 
 
 def sweep_tile(pool: torch.Tensor, in_bf16: bool, channel_gate: bool) -> Tile:

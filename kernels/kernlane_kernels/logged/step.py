@@ -10,9 +10,9 @@ from .._common.delta_rule.inputs import ACTIVATED, Inputs, Tokens, checked_input
 from .._common.delta_rule.states import States
 from .._common.runtime.compiling import Arguments, compilable
 from .._common.runtime.replay import allocate, launch, replayable
-from .._common.views import SlotTable, Vector
+from .._common.views import SlotTable, Vector, is_aligned
 from ._kernel import logged_step_kernel
-from ._settings import MOST_DRAFTS, sweep_tile
+from ._settings import HOPPER_REGISTERS, MOST_DRAFTS, suits_hopper, sweep_tile
 from .log import POOL_DTYPES, DecodeLog, LogSizes, check_log, check_requests, fields_of
 
 __all__ = ["logged_recurrent_gated_delta_rule", "logged_recurrent_kda"]
@@ -157,8 +157,15 @@ def _logged_step(
     bounded = gate.lower_bound is not None and gate.lower_bound >= LOWEST_BOUND
     in_bf16 = q.dtype == k.dtype == v.dtype == torch.bfloat16
     tile = sweep_tile(pool, in_bf16, channel_gate)
+    kernel, options = logged_step_kernel, {"maxnreg": tile.registers}
+    if suits_hopper(pool, in_bf16):
+        # Gluon is experimental, so a change in it must not break the calls that do without it.
+        from .hopper._kernel import hopper_step_kernel
+
+        kernel = hopper_step_kernel
+        options = {"maxnreg": HOPPER_REGISTERS, "ALIGNED": is_aligned(pool)}
     launch(
-        logged_step_kernel,
+        kernel,
         inputs.requests * inputs.heads,
         *(Tokens.of(tensor, tiled=tensor.ndim == 4) for tensor in (q, k, v, g, beta, out)),
         *gate,
@@ -172,7 +179,7 @@ def _logged_step(
         tokens=inputs.tokens,
         SIZES=LogSizes.of(log, tile, inputs.heads // inputs.key_heads),
         RULE=LogRule(bool(use_qk_l2norm_in_kernel), bool(sigmoid_beta), bounded, in_bf16),
-        maxnreg=tile.registers,
+        **options,
         enable_fp_fusion=False,  # or each compiled variant fuses, and so rounds, in its own way
     )
     return out

@@ -5,7 +5,6 @@ On other cards, the same calls test the two launches.
 
 import math
 from dataclasses import replace
-from importlib import import_module
 
 import pytest
 import torch
@@ -37,7 +36,7 @@ def _hopper(monkeypatch):
     monkeypatch.setattr(replay, "RECORDS", {})
     if not ON_GPU:
         monkeypatch.setattr(_settings, "has_hopper_gluon", lambda device: True)
-        simulate(monkeypatch, *(import_module(f"{_settings.__package__}.{name}") for name in MODULES))
+        simulate(monkeypatch, _settings.__package__, *MODULES)
 
 
 @pytest.fixture

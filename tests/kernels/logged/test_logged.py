@@ -6,7 +6,16 @@ import pytest
 import torch
 from kernel_calls import DEVICE, FEW_HEADS, ON_GPU, Sizes, indices
 from kernel_checks import in_both_packages
-from logged_calls import KDA, Server, both_rules, make_logged_step, make_pool, make_tokens, recurrence
+from logged_calls import (
+    KDA,
+    Server,
+    both_rules,
+    make_logged_step,
+    make_pool,
+    make_tokens,
+    recurrence,
+    serve_past_a_fold,
+)
 
 import kernlane_kernels
 
@@ -29,12 +38,6 @@ def test_any_schedule(package, rule, seed, dtype):
             lengths = [draw.choice([0, 1, 2, 3, 5, 7, 8, 8]) for _ in slots]
             server.step(make_tokens(rule, sum(lengths), dtype, **FEW_HEADS), slots, lengths, accepted)
     server.flush([0, 1, 2])
-
-
-def serve_past_a_fold(server, dtype=BF16, change=lambda tokens: tokens, **sizes):
-    for length, accepted in [(8, None), (8, [7]), (3, [6])]:
-        server.step(change(make_tokens(server.rule, length, dtype, **sizes)), [0], [length], accepted)
-    server.flush([0], [2])
 
 
 @both_rules

@@ -7,11 +7,13 @@ when it is awaited. That checks a kernel's arithmetic, addresses and hand-overs,
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from importlib import import_module
 
 import numpy as np
 import triton
 import triton.language as tl
 
+from kernlane_kernels._common import _device_gluon
 from kernlane_kernels._common._device import dot
 
 PATIENCE_SECONDS = 120
@@ -37,11 +39,14 @@ class Shared:
         self.array, self.dtype, self.shape = array, dtype, array.shape
 
     @classmethod
-    def allocate(cls, dtype, shape, layout):
+    def allocate(cls, dtype, shape, layout, value=None):
         storage = tl.full((1,), 0, tl.float32).to(dtype).handle.data.dtype
         array = np.empty([_plain(size) for size in shape], storage)
         array.view(np.uint8)[...] = 0xFF
-        return cls(array, dtype)
+        shared = cls(array, dtype)
+        if value is not None:
+            shared.store(value)
+        return shared
 
     def index(self, index):
         return Shared(self.array[_plain(index)], self.dtype)
@@ -85,7 +90,7 @@ class Barriers:
 
 class Copies:
     @staticmethod
-    def start(target, pointers, mask):
+    def start(target, pointers, mask=True):
         target.array.view(np.uint16)[...] = 0xFFFF
         _group.copies[-1].append((target, tl.load(pointers, mask, 0.0)))
 
@@ -119,9 +124,9 @@ def _warp_specialize(groups, warps, registers):
         raise failures[0]
 
 
-def _transpose_blocks(square):
-    blocks = square.handle.data.reshape(-1, 2, 8, 2, 8)
-    return _tile(blocks.swapaxes(2, 4).reshape(square.handle.data.shape), square.dtype)
+def _transpose_blocks(tile):
+    data = tile.handle.data
+    return _tile(data.reshape(-1, 8, data.shape[2] // 8, 8).swapaxes(1, 3).reshape(data.shape), tile.dtype)
 
 
 _INSTRUCTIONS = {
@@ -181,8 +186,10 @@ def _interpreted(function):
     return interpreted
 
 
-def simulate(monkeypatch, *modules):
-    """Make these modules' Gluon functions, wherever among them they are named, run in the interpreter."""
+def simulate(monkeypatch, package, *names):
+    """Make the Gluon functions of a package's modules run in the interpreter, and those that all share."""
+    modules = [_device_gluon, *(import_module(f"{package}.{name}") for name in names)]
+    _group.copies = [[]]
     monkeypatch.setattr(tl.block_type, "layout", None, raising=False)
     for module in modules:
         monkeypatch.setattr(module, "tl", tl, raising=False)  # the interpreter looks for it

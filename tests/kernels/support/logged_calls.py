@@ -124,3 +124,9 @@ class Server:
     def _kept(self, slot, count):
         drafts = self.drafts[slot]
         return drafts[-1 if count is None else min(max(count, 1), len(drafts)) - 1]
+
+
+def serve_past_a_fold(server, dtype=torch.bfloat16, change=lambda tokens: tokens, **sizes):
+    for length, accepted in [(8, None), (8, [7]), (3, [6])]:
+        server.step(change(make_tokens(server.rule, length, dtype, **sizes)), [0], [length], accepted)
+    server.flush([0], [2])

@@ -10,19 +10,27 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, fence_async_shared, mbarrier, mma_v2
 
 from ..._common._device import LOG2_E, exp, narrow, sigmoid
+from ..._common._device_gluon import (
+    LEFT,
+    RIGHT,
+    SUMS,
+    as_columns,
+    axes,
+    diagonal,
+    grid,
+    overlap,
+    product,
+    relabel,
+    start_copy,
+)
 from ..._common.delta_rule._device import LOWEST_GATE, head_ptr, inverse_norm, load_gate, log_decay
 from .._device_mixers import make_mixers
-from ._device_ring import CHUNK, CHUNKS, SHIFT, SPAN, K, find_place, grid, relabel, signal
+from ._device_ring import CHUNK, CHUNKS, SHIFT, SPAN, K, find_place, signal
 from ._layouts import operands_in_order
-
-# Triton 3.9 has renamed it.
-start_copy = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
 
 STEP = gl.constexpr(32)  # channels
 STEPS = gl.constexpr(K // STEP)
 
-SUMS = gl.constexpr(gl.NVMMADistributedLayout([2, 0], [4, 1, 1], [1, 16, 8]))
-LEFT, RIGHT = (gl.constexpr(gl.DotOperandLayout(side, SUMS.value, 2)) for side in range(2))
 STACKED_LEFT = operands_in_order([[0, 1], [8, 0], [0, 8], [0, 16], [16, 0]], 32, STEP.value)
 TRANSPOSED_RIGHT = operands_in_order([[0, 1], [0, 8], [8, 0], [0, 16]], 16, STEP.value)
 COPIES = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
@@ -48,7 +56,7 @@ def produce(
     if SETTINGS.CHANNEL_GATE and a_log is not None:
         if SETTINGS.COPIES_GATE:
             for step in gl.static_range(STEPS):
-                channels = step * STEP + _axes(STEP, RIGHT)[2]
+                channels = step * STEP + axes(CHUNK, STEP, RIGHT)[2]
                 curve += (_gate_curve(a_log, gate_bias, lower_bound, head, channels),)
         else:
             loose_curve = _gate_curve(a_log, gate_bias, lower_bound, head, grid(CHUNK, K, COPIES)[1])
@@ -56,7 +64,7 @@ def produce(
         _fetch(ring, FIRST_TURN, tensors, loose_curve, sequence, first_value, SETTINGS)
 
     for turn in range(FIRST_TURN, gl.cdiv(length, SPAN), SETTINGS.PRODUCERS):
-        chunk, i, j = _axes(CHUNK, SUMS)
+        chunk, i, j = axes(CHUNK, CHUNK, SUMS)
         times = turn * SPAN + chunk * CHUNK + i
         beta = _load_tokens(tensors[4], sequence, times)
         if not SETTINGS.CHANNEL_GATE:
@@ -79,7 +87,7 @@ def produce(
             if step + 1 < STEPS:  # a load cannot move above the stores that come next
                 coming = _load_step(reads, writes, step + 1, SETTINGS.CHANNEL_GATE)
             key, query = tiles[0], tiles[1]
-            kk, qq, qk = _overlap(key, key, kk), _overlap(query, query, qq), _overlap(query, key, qk)
+            kk, qq, qk = overlap(key, key, kk), overlap(query, query, qq), overlap(query, key, qk)
             if SETTINGS.CHANNEL_GATE:
                 if SETTINGS.COPIES_GATE:
                     gate = _in_bits(tiles[2], curve[step] if len(curve) > 0 else ())
@@ -87,8 +95,8 @@ def produce(
                     gate = tiles[2].to(gl.float16, bitcast=True)
                 totals = _add_totals(totals, gate, length - turn * SPAN, step)
                 query, key, written = _decay(query, key, gate)
-                key_overlap = _overlap(key, written, key_overlap)
-                query_overlap = _overlap(query, written, query_overlap)
+                key_overlap = overlap(key, written, key_overlap)
+                query_overlap = overlap(query, written, query_overlap)
                 written = relabel(written.reshape([SPAN, STEP]), TRANSPOSED_RIGHT)
                 writes.slice(step * STEP, STEP, dim=1).store(written)
                 reads.slice(step * STEP, STEP, dim=1).store(relabel(_stack(key, query), STACKED_LEFT))
@@ -111,12 +119,12 @@ def produce(
             beta = gl.where(times < length, sigmoid(beta), 0.0)
         solve, read_out = make_mixers(
             (key_overlap * k_scale * between, query_overlap * q_scale * between),
-            (beta, _as_columns(beta)),
+            (beta, as_columns(beta)),
             k_scale * end_factor,
             False if SETTINGS.RAW_BETA else gl.max(all_betas, 0) > 1,
             (i, j),
             gl.bfloat16,
-            _product,
+            product,
         )
         mixers.store(_stack(solve, read_out))
         fence_async_shared()
@@ -183,13 +191,6 @@ def _copy(target, tensor, corner, first_channel, rows, ALIGNED: gl.constexpr):
 
 
 @gluon.jit
-def _axes(WIDTH: gl.constexpr, LAYOUT: gl.constexpr):
-    chunks, rows = grid(CHUNKS, CHUNK, gl.SliceLayout(2, LAYOUT))
-    columns = gl.arange(0, WIDTH, gl.SliceLayout(0, gl.SliceLayout(1, LAYOUT)))
-    return chunks[:, :, None], rows[:, :, None], columns[None, None, :]
-
-
-@gluon.jit
 def _load_tokens(tensor, sequence, times):
     batch, head, start, length = sequence
     first_ptr = head_ptr(tensor, batch, head) + start * tensor.row_stride
@@ -248,7 +249,7 @@ def _ones_where(mask):
 @gluon.jit
 def _decay(query, key, gate):
     """Q∘e^G, K∘e^G and K∘e^−G, shifted."""
-    chunk, i, j = _axes(CHUNK, LEFT)
+    chunk, i, j = axes(CHUNK, CHUNK, LEFT)
     # The program's second index is 0. If the assembler knew, it would build this anew for each product.
     so_far = _ones_where((j <= i ^ gl.program_id(1)) & (chunk >= 0))
     shifted = relabel(mma_v2(so_far, gate, gl.full(gate.shape, SHIFT, gl.float32, SUMS)), LEFT)
@@ -260,7 +261,7 @@ def _decay(query, key, gate):
 @gluon.jit
 def _add_totals(totals, gate, length, step: gl.constexpr):
     """Sum each channel's gates into the step's own two columns, so that no two threads hold the same sum."""
-    chunk, times, columns = _axes(2 * STEPS, RIGHT)
+    chunk, times, columns = axes(CHUNK, 2 * STEPS, RIGHT)
     counted = _ones_where(chunk * CHUNK + times < length) * _ones_where(columns // 2 == step)
     return mma_v2(relabel(gate.permute(0, 2, 1), LEFT), counted, totals)
 
@@ -273,13 +274,13 @@ def _totals_by_channel(totals):
 @gluon.jit
 def _token_decays(gates):
     """GDN's decays: from token j to i, from the chunk's start to i, from i to its end, and over all of it."""
-    _, i, j = _axes(CHUNK, SUMS)
+    _, i, j = axes(CHUNK, CHUNK, SUMS)
     # Running sums in fp32 would lose a small gate behind a huge one, so each is kept as two parts.
-    gates = _as_columns(gl.where(gates < LOWEST_GATE, LOWEST_GATE, gates)).to(gl.float64)
+    gates = as_columns(gl.where(gates < LOWEST_GATE, LOWEST_GATE, gates)).to(gl.float64)
     running, total = gl.sum(gl.where(j <= i, gates, 0.0), 2)[:, :, None], gl.sum(gates, 2)[:, :, None]
     coarse = running.to(gl.float32)
     fine = (running - coarse).to(gl.float32)
-    between = exp(gl.minimum((coarse - _as_columns(coarse)) + (fine - _as_columns(fine)), 0.0))
+    between = exp(gl.minimum((coarse - as_columns(coarse)) + (fine - as_columns(fine)), 0.0))
     to_end = exp((total - running).to(gl.float32))
     return between, exp(coarse), to_end, exp(total.to(gl.float32)).reshape([CHUNKS])
 
@@ -289,45 +290,14 @@ def _scales(qq, kk, scale, NORMALIZE: gl.constexpr):
     """Those of q and k for each row, and of k for each column."""
     k_scale = gl.full([CHUNKS, CHUNK, 1], 1.0, gl.float32, SUMS)
     if NORMALIZE:
-        k_scale = inverse_norm(_diagonal(kk))
-        scales = inverse_norm(_diagonal(qq)) * scale, k_scale, _as_columns(k_scale)
+        k_scale = inverse_norm(diagonal(kk))
+        scales = inverse_norm(diagonal(qq)) * scale, k_scale, as_columns(k_scale)
     else:
         scales = k_scale * scale, k_scale, 1.0
     return scales
 
 
 @gluon.jit
-def _diagonal(squares):
-    _, i, j = _axes(CHUNK, SUMS)
-    return gl.sum(gl.where(i == j, squares, 0.0), 2)[:, :, None]
-
-
-@gluon.jit
-def _as_columns(rows):
-    return gl.convert_layout(rows.permute(0, 2, 1), SUMS)
-
-
-@gluon.jit
 def _stack(upper, lower):
     """Each chunk's rows of `upper`, and then its rows of `lower`."""
     return gl.join(upper, lower).permute(0, 3, 1, 2).reshape([2 * SPAN, upper.shape[2]])
-
-
-@gluon.jit
-def _overlap(a, b, total):
-    return mma_v2(a, relabel(b.permute(0, 2, 1), RIGHT), total)
-
-
-@gluon.jit
-def _product(a, b, total=None):
-    """Of two squares that are laid out as sums."""
-    start = gl.zeros(a.shape, gl.float32, SUMS) if total is None else total
-    return mma_v2(relabel(a, LEFT), _as_right(b), start)
-
-
-@gluon.jit
-def _as_right(square):
-    """One instruction transposes a block of 8 × 8. Triton would go through shared memory."""
-    transpose: gl.constexpr = "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;"
-    blocks = gl.inline_asm_elementwise(transpose, "=r,r", [square], square.dtype, True, 2)
-    return relabel(blocks.reshape([CHUNKS, 2, 8, 2, 8]).permute(0, 1, 4, 3, 2).reshape(square.shape), RIGHT)

@@ -47,15 +47,3 @@ def signal(barrier):
     """One thread arrives for all of its side's warps."""
     tl.debug_barrier()
     mbarrier.arrive(barrier)
-
-
-@gluon.jit
-def relabel(tile, LAYOUT: gl.constexpr):
-    """A change of layout that moves nothing between threads, or does not compile."""
-    return gl.convert_layout(tile, LAYOUT, assert_trivial=True)
-
-
-@gluon.jit
-def grid(ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constexpr):
-    rows = gl.arange(0, ROWS, gl.SliceLayout(1, LAYOUT))
-    return rows[:, None], gl.arange(0, COLUMNS, gl.SliceLayout(0, LAYOUT))[None, :]

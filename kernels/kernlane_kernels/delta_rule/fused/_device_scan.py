@@ -5,9 +5,10 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
 
 from ..._common._device import narrow
+from ..._common._device_gluon import grid, relabel
 from ..._common.delta_rule._device import head_ptr
 from .._device_scan import halves
-from ._device_ring import CHUNK, CHUNKS, SPAN, K, find_place, grid, relabel, signal
+from ._device_ring import CHUNK, CHUNKS, SPAN, K, find_place, signal
 
 
 @gluon.constexpr_function

@@ -8,12 +8,13 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from ..._common._device import narrow
+from ..._common._device_gluon import grid
 from ..._common.delta_rule._device import head_ptr, sequence_rows, state_ptr, zero_unused_rows
 from .._device_checkpoints import points_of_all, points_of_one, save_if_wanted
 from .._device_order import SORTED_TOGETHER, longest_first
 from .._kernel_scan import find_state
 from ._device_prepare import produce
-from ._device_ring import SHIFT, SPAN, K, allocate_ring, grid
+from ._device_ring import SHIFT, SPAN, K, allocate_ring
 from ._device_scan import sums_layout, walk_span
 
 

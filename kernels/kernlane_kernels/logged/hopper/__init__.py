@@ -1,0 +1,1 @@
+"""The logged step on Hopper, for bf16 heads of 128, written in Gluon."""
