@@ -142,7 +142,7 @@ def causal_conv1d_update(
     table = SlotTable.of(conv_state_indices, conv_state, null_block_id)
     if tree:
         launch(find_parents_kernel, requests, *tree, table, _settings.TREE_DRAFTS, num_warps=1)
-    tile = _settings.UPDATE
+    tile = _settings.UPDATE if windows is None else _settings.VERIFY
     launch(
         conv_update_kernel,
         ceil_div(requests, tile.rows) * ceil_div(dim, tile.channels),
