@@ -14,10 +14,12 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
+from .._common._device_gluon import relabel
 from ._device_softmax import find_work, load_queries, result_rows, softmax_end, softmax_step
 from ._device_tiles import SIZES, find_tile, position_of
 
 SLOTS = gl.constexpr(3)  # with the queries 64 KiB at heads of 128, so that three programs fit on an SM
+WARP_ROWS = gl.constexpr(16)
 KEY_PHASE, VALUE_PHASE = gl.constexpr(0), gl.constexpr(1)  # of a slot's barrier
 
 _async_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared  # its older name
@@ -83,6 +85,8 @@ def hopper_attention_kernel(
     score_rows = first_row + gl.arange(0, ROWS, gl.SliceLayout(1, SCORES))
     position = position_of(score_rows // GROUP, query_span, key_span).to(gl.int32)
     bit = 1 << (score_rows // GROUP - first_row // GROUP).to(lists_ptr.dtype.element_ty)
+    tile_bits = _token_bits(first_row, 0, ROWS, GROUP, bit.dtype)
+    warp_bits = _token_bits(first_row, _warp() * WARP_ROWS, WARP_ROWS, GROUP, bit.dtype)
     peak = gl.full([ROWS], float("-inf"), gl.float32, gl.SliceLayout(1, SCORES))
     total, weighted = gl.zeros_like(peak), gl.zeros([ROWS, BLOCK_D], gl.float32, SUMS)
     if first < last:
@@ -92,26 +96,34 @@ def hopper_attention_kernel(
         key = _wait_for(ring, 0, KEY_PHASE).permute([1, 0])
         scores = warpgroup_mma(query, key, unused, use_acc=False)
         _fill(ring, 0, v, first_key, True)
-        scores = _hide_future(scores, position - first_key, first >= first_causal)
-        weights, peak, total, shrink = softmax_step(scores, peak, total, chose, scale)
-        operand, previous = gl.convert_layout(weights.to(k.dtype), gl.DotOperandLayout(0, SUMS, 2)), 0
+        rule = position - first_key, first >= first_causal, chose, scale
+        operand, peak, total, shrink = _weigh(scores, peak, total, rule, k.dtype, SUMS)
+        previous = 0
 
         for step in range(first + 1, last):
             slot = gl.where(previous == SLOTS - 1, 0, previous + 1)
             first_key = _first_key(list_ptr, step, last, BLOCK_SIZE, KEYS)
             later_key = _first_key(list_ptr, step + SLOTS - 1, last, BLOCK_SIZE, KEYS)
-            chose = gl.load(list_ptr + step // STEPS * 2 + 1) & bit != 0
+            choosers = gl.load(list_ptr + step // STEPS * 2 + 1)
             key = _wait_for(ring, slot, KEY_PHASE).permute([1, 0])
             scoring = warpgroup_mma(query, key, unused, use_acc=False, is_async=True)
             summing = warpgroup_mma(operand, _wait_for(ring, previous, VALUE_PHASE), weighted, is_async=True)
             scores = warpgroup_mma_wait(1, deps=[scoring])
             _fill(ring, slot, v, first_key, True)
-            scores = _hide_future(scores, position - first_key, step >= first_causal)
-            weights, peak, total, shrink = softmax_step(scores, peak, total, chose, scale)
-            weighted, operand = warpgroup_mma_wait(0, deps=[summing, operand])
-            _fill(ring, previous, k, later_key, step + SLOTS - 1 < last)
-            weighted *= gl.convert_layout(shrink, gl.SliceLayout(1, SUMS))[:, None]
-            operand, previous = gl.convert_layout(weights.to(k.dtype), operand.type.layout), slot
+            rule = position - first_key, step >= first_causal, choosers & bit != 0, scale
+            if choosers == tile_bits:
+                weights, peak, total, shrink = _weigh(scores, peak, total, rule, k.dtype, SUMS)
+                weighted, operand = warpgroup_mma_wait(0, deps=[summing, operand])
+                _fill(ring, previous, k, later_key, step + SLOTS - 1 < last)
+                weighted, operand = weighted * shrink, weights
+            else:  # A warp skips the softmax if none of its tokens chose the block.
+                weighted, operand = warpgroup_mma_wait(0, deps=[summing, operand])
+                _fill(ring, previous, k, later_key, step + SLOTS - 1 < last)
+                operand = gl.zeros_like(operand)
+                if choosers & warp_bits != 0:
+                    operand, peak, total, shrink = _weigh(scores, peak, total, rule, k.dtype, SUMS)
+                    weighted *= shrink
+            previous = slot
 
         values = _wait_for(ring, previous, VALUE_PHASE)
         if key_offsets is not None:  # TMA gives zeros past the tensor's end, but not past a sequence's.
@@ -157,11 +169,29 @@ def _wait_for(ring, slot, phase):
 
 
 @gluon.jit
-def _hide_future(scores, last_visible, is_causal):
+def _warp():
+    """The shuffle tells the assembler that a warp's threads agree, and so branch together."""
+    number: gl.constexpr = "mov.u32 $0, %tid.x; shr.u32 $0, $0, 5; shfl.sync.idx.b32 $0, $0, 0, 31, -1;"
+    return gl.inline_asm_elementwise(number, "=r", [], gl.int32, True, 1)
+
+
+@gluon.jit
+def _token_bits(first_row, offset, COUNT: gl.constexpr, GROUP: gl.constexpr, dtype: gl.constexpr):
+    """The bits, in a block's mask, of the tokens in COUNT of the tile's rows."""
+    row = first_row % GROUP + offset
+    return (2 << ((row + COUNT - 1) // GROUP).to(dtype)) - (1 << (row // GROUP).to(dtype))
+
+
+@gluon.jit
+def _weigh(scores, peak, total, rule, dtype: gl.constexpr, SUMS: gl.constexpr):
+    """`softmax_step`, laid out for the sums. Nothing passes between warps, so that each may skip it."""
+    last_visible, is_causal, chose, scale = rule
     if is_causal:
         key = gl.arange(0, scores.shape[1], gl.SliceLayout(0, scores.type.layout))
         scores = gl.where(key[None, :] <= last_visible[:, None], scores, float("-inf"))
-    return scores
+    weights, peak, total, shrink = softmax_step(scores, peak, total, chose, scale)
+    operand = relabel(weights.to(dtype), gl.DotOperandLayout(0, SUMS, 2))
+    return operand, peak, total, relabel(shrink, gl.SliceLayout(1, SUMS))[:, None]
 
 
 @gluon.jit
