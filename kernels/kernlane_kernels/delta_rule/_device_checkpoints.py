@@ -42,6 +42,15 @@ def points_of_all(rows, offsets, request, tokens, lanes):
 
 
 @triton.jit
+def pause_for_one(points, begin, stop, SIZES: tl.constexpr):
+    """The chunk that a request's one checkpoint enters, and whether it is in this range. If not, `begin`."""
+    first, _, count = points
+    chunk = tl.minimum(first, stop) * (GRID // SIZES.CHUNK)
+    wanted = (count > 0) & (chunk >= begin) & (chunk < stop)
+    return tl.where(wanted, chunk.to(tl.int32), begin), wanted
+
+
+@triton.jit
 def save_checkpoint(save, state, chunk, stop, head, rows, SIZES: tl.constexpr):
     """Store the state that enters `chunk`, if the save wants it. Returns the next such chunk, or `stop`."""
     if len(save) > 0:

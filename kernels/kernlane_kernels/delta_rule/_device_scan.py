@@ -27,24 +27,32 @@ def walk(state, chunks, work, q, k, v, out, SIZES: tl.constexpr, STAGES: tl.cons
     `work` is the program's sequence, state rows and workspace. For KDA, q and k are None: the records hold
     their decayed copies.
     """
-    sequence, _, workspace = work
+    sequence = work[0]
     CHUNK: tl.constexpr = SIZES.CHUNK
     begin, stop = chunks
     length = (sequence[4] - sequence[3]).to(tl.int32)
     # Whole chunks need no masks, which spares the loop many instructions.
     whole = tl.minimum(stop, length // CHUNK)
     has_rest = (begin <= whole) & (whole < stop)
-    # A summary starts from 0 or 1, but a caller's state may be beyond the range of fp16.
-    MAY_OVERFLOW: tl.constexpr = workspace[0].ptr.dtype.element_ty == tl.float16 and out is not None
+    state = walk_whole(state, (begin, whole), work, q, k, v, out, SIZES, STAGES)
+    if has_rest:
+        IN_FP16: tl.constexpr = work[2][0].ptr.dtype.element_ty == tl.float16
+        state = _step(state, whole, length % CHUNK, work, q, k, v, out, SIZES, IN_FP16 and out is not None)
+    return state
 
-    if MAY_OVERFLOW:
-        while (begin < whole) & (tl.max(tl.abs(state)) > FP16_PEAK):
+
+@triton.jit
+def walk_whole(state, chunks, work, q, k, v, out, SIZES: tl.constexpr, STAGES: tl.constexpr):
+    """`walk`, where none of the chunks is cut short."""
+    CHUNK: tl.constexpr = SIZES.CHUNK
+    begin, stop = chunks
+    # A summary starts from 0 or 1, but a caller's state may be beyond the range of fp16.
+    if work[2][0].ptr.dtype.element_ty == tl.float16 and out is not None:
+        while (begin < stop) & (tl.max(tl.abs(state)) > FP16_PEAK):
             state = _step(state, begin, CHUNK, work, q, k, v, out, SIZES, SCALED=True)
             begin += 1
-    for chunk in tl.range(begin, whole, num_stages=STAGES):
+    for chunk in tl.range(begin, stop, num_stages=STAGES):
         state = _step(state, chunk, CHUNK, work, q, k, v, out, SIZES, SCALED=False)
-    if has_rest:
-        state = _step(state, whole, length % CHUNK, work, q, k, v, out, SIZES, SCALED=MAY_OVERFLOW)
     return state
 
 

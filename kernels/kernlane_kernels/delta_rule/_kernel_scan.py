@@ -10,10 +10,10 @@ import triton.language as tl
 
 from .._common._device import find_slot, narrow
 from .._common.delta_rule._device import head_ptr, sequence_rows, state_ptr, zero_unused_rows
-from ._device_checkpoints import points_of_all, points_of_one, save_checkpoint
+from ._device_checkpoints import pause_for_one, points_of_all, points_of_one, save_checkpoint
 from ._device_maps import apply_map, store_m_rows
 from ._device_order import SORTED_TOGETHER, longest_first
-from ._device_scan import segment_chunks, walk
+from ._device_scan import segment_chunks, walk, walk_whole
 
 
 @triton.jit(do_not_specialize=["chunk_state_rows", "requests", "tokens", "segments"])
@@ -43,6 +43,7 @@ def scan_kernel(
     PLACES_IN_TOKENS: tl.constexpr,
     BLOCK_V: tl.constexpr,
     STAGES: tl.constexpr,
+    MAP_STAGES: tl.constexpr,
 ):
     VALUE_BLOCKS: tl.constexpr = (V + BLOCK_V - 1) // BLOCK_V
     if maps_ptr is None:
@@ -56,6 +57,9 @@ def scan_kernel(
     in_tile = in_values[:, None] & (keys < SIZES.K)[None, :]
     batch, start, end = sequence_rows(offsets, request, tokens)
     slot, real, resumes = find_state(table, has_state, request)
+    one = ()
+    if checkpoints is not None:
+        one = checkpoints, points_of_one(checkpoint_places, request, PLACES_IN_TOKENS)
 
     if maps_ptr is None:
         state = _load_initial(initial, slot, head, values, keys, in_tile & resumes)
@@ -64,27 +68,35 @@ def scan_kernel(
         MAP_SIZE: tl.constexpr = (B_ROWS + max(SIZES.BLOCK_K, BLOCK_V)) * SIZES.BLOCK_K
         map_ptr = maps_ptr + (request * SIZES.HEADS + head) * segments * MAP_SIZE
         state = tl.load(map_ptr + values[:, None] * SIZES.BLOCK_K + keys[None, :])
-        for earlier in tl.range(1, tl.where(end > start, segment + 1, 0), num_stages=2):
+        for earlier in tl.range(1, tl.where(end > start, segment + 1, 0), num_stages=MAP_STAGES):
             state = apply_map(
                 state, map_ptr + earlier * MAP_SIZE, values, B_ROWS, records.ptr.dtype.element_ty
             )
 
     work = (request, batch, head, start, end), (values, in_values), (records, decays_ptr)
     begin, stop = segment_chunks(tl.where(real, end - start, 0), segment, segments, SIZES.CHUNK)
-    if checkpoints is None and chunk_states is None:
-        state = walk(state, (begin, stop), work, q, k, v, out, SIZES, STAGES)
-    else:
-        one, every = (), ()
-        if checkpoints is not None:
-            one = checkpoints, points_of_one(checkpoint_places, request, PLACES_IN_TOKENS)
-        if chunk_states is not None:
-            every = chunk_states, points_of_all(chunk_state_rows, offsets, request, tokens, tl.arange(0, 128))
-        # A store inside the walk's loop would make it wait for every product, so the walk pauses instead.
+    # A store inside the walk's loop would make it wait for every product, so the walk pauses instead.
+    if chunk_states is not None:
+        every = chunk_states, points_of_all(chunk_state_rows, offsets, request, tokens, tl.arange(0, 128))
         while begin < stop:
             pause = save_checkpoint(one, state, begin, stop, head, (values, in_values), SIZES)
             pause = save_checkpoint(every, state, begin, pause, head, (values, in_values), SIZES)
             state = walk(state, (begin, pause), work, q, k, v, out, SIZES, STAGES)
             begin = pause
+    elif checkpoints is not None:
+        pause, wanted = pause_for_one(one[1], begin, stop, SIZES)
+        state = walk_whole(state, (begin, pause), work, q, k, v, out, SIZES, STAGES)
+        saved, saved_ptr = (
+            narrow(state, checkpoints.ptr.dtype.element_ty),
+            state_ptr(checkpoints, request, head, values, keys),
+        )
+        if k is not None:
+            tl.store(saved_ptr, saved, in_tile & wanted)
+        state = walk(state, (pause, stop), work, q, k, v, out, SIZES, STAGES)
+        if k is None:  # Storing last is quicker, but only KDA has the registers for it.
+            tl.store(saved_ptr, saved, in_tile & wanted)
+    else:
+        state = walk(state, (begin, stop), work, q, k, v, out, SIZES, STAGES)
 
     if segment == segments - 1:
         if final is not None:

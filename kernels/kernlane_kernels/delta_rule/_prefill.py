@@ -16,7 +16,7 @@ from ._kernel_prepare_gdn import prepare_gdn_kernel
 from ._kernel_prepare_kda import prepare_kda_kernel
 from ._kernel_scan import scan_kernel, summarize_kernel
 from ._rule import Rule
-from ._settings import GDN, PREPARE_OPTIONS, three_warps_cap
+from ._settings import GDN, GDN_ALONE, PREPARE_OPTIONS, three_warps_cap
 from ._workspace import Layout, Workspace
 from .fused._settings import Counts, choose_team
 
@@ -126,7 +126,7 @@ class Launches:
             RAW_BETA=bool(rule.raw_beta),
             STEP_K=min(layout.settings.prepare_keys, layout.block_k),
             STAGES=layout.settings.prepare_stages,
-            maxnreg=three_warps_cap(inputs.device) if layout.settings is GDN else None,
+            maxnreg=three_warps_cap(inputs.device) if layout.settings in (GDN, GDN_ALONE) else None,
             **({"BOUNDED": rule.bounded} if inputs.is_kda else {}),
             **self.shared,
             **PREPARE_OPTIONS,
@@ -158,5 +158,6 @@ class Launches:
             **checkpoints.arguments(),
             requests=inputs.requests,
             IN_PLACE=route.in_place,
+            MAP_STAGES=settings.map_stages,
             **for_walk,
         )

@@ -36,6 +36,7 @@ class ChunkSettings(NamedTuple):
     scan_values: int  # 64 is the height of one Hopper warp-group product
     scan_stages: int
     most_segments: int
+    map_stages: int = 2
 
 
 # A lone warp needs no barriers between its many small products. Fusion could round differently by stride.
@@ -49,6 +50,8 @@ KDA = ChunkSettings(
 GDN = ChunkSettings(
     chunk=32, prepare_keys=64, prepare_stages=3, scan_values=64, scan_stages=3, most_segments=8
 )
+# For Hopper, if each scan program has an SM and its shared memory to itself.
+GDN_ALONE = GDN._replace(scan_stages=4, map_stages=3)
 # For fp32, or keys above 128. With 64 rows, fp32 products would overflow Blackwell's tensor memory.
 WIDE = ChunkSettings(
     chunk=16, prepare_keys=32, prepare_stages=2, scan_values=32, scan_stages=2, most_segments=1
@@ -60,6 +63,12 @@ def chunk_settings(channel_gate: bool, block_k: int, operand_bytes: int) -> Chun
     if block_k <= 128 and operand_bytes == 2:
         return KDA if channel_gate else GDN
     return WIDE if block_k * operand_bytes <= 512 else WIDEST
+
+
+def with_room_to_spare(settings: ChunkSettings, device: torch.device, programs: int) -> ChunkSettings:
+    """Load further ahead if the scan's `programs` are few, even with each cut into the most segments."""
+    are_few = programs * settings.most_segments <= multiprocessors(device)
+    return GDN_ALONE if settings is GDN and are_few and architecture(device) == 90 else settings
 
 
 def three_warps_cap(device: torch.device) -> int | None:

@@ -10,7 +10,7 @@ from .._common.delta_rule.inputs import Inputs
 from .._common.hardware import ceil_div, next_power_of_2
 from .._common.runtime.replay import allocate
 from .._common.views import constant
-from ._settings import chunk_settings, count_segments
+from ._settings import chunk_settings, count_segments, with_room_to_spare
 
 MOST_PER_INPUT_BYTE = 1.25
 ALWAYS_ALLOWED_BYTES = 64 << 20  # below this, further launches would cost more than the memory
@@ -56,6 +56,7 @@ class Layout:
         value_blocks = ceil_div(inputs.value_size, block_v)
         map_blocks = value_blocks + ceil_div(self.block_k, block_v)
         states, mean_length = inputs.requests * heads, inputs.rows // inputs.requests
+        self.settings = with_room_to_spare(self.settings, inputs.device, states * value_blocks)
         segments = count_segments(self.settings, inputs.device, states * value_blocks, mean_length)
         if batch_invariant:  # where a sequence is cut depends on its neighbours, and changes its rounding
             segments = 1

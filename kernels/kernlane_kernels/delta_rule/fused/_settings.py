@@ -1,5 +1,6 @@
 """Which calls the fused prefill takes, and its launch settings, tuned on an H100."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -34,9 +35,7 @@ def choose_team(inputs: Inputs, bounded: bool, batch_invariant: bool) -> Team | 
     """None if the fused kernel cannot take the call, or would be slower."""
     if not (can_take(inputs, bounded) and _pays(inputs, batch_invariant)):
         return None
-    # Narrow programs each repeat the preparing, but wide ones need more than a wave to even out the lengths.
-    wide_programs = inputs.requests * inputs.heads * inputs.value_size // 128
-    if inputs.value_size % 128 == 0 and wide_programs >= 1.5 * multiprocessors(inputs.device):
+    if inputs.value_size % 128 == 0 and _wide_pays(inputs):
         return KDA_WIDE if inputs.is_kda else GDN_WIDE
     return KDA_NARROW if inputs.is_kda else GDN_NARROW
 
@@ -60,3 +59,11 @@ def _pays(inputs: Inputs, batch_invariant: bool) -> bool:
     else:  # Packed lengths are uneven, so the longest runs on after most have ended.
         side_by_side = inputs.requests if inputs.offsets is None else inputs.requests**0.5
     return side_by_side * inputs.heads * inputs.value_size / 64 >= 0.65 * multiprocessors(inputs.device)
+
+
+def _wide_pays(inputs: Inputs) -> bool:
+    """A wide program does the work of two narrow ones in 1.5 times the time of one."""
+    waves = inputs.requests * inputs.heads * inputs.value_size / 128 / multiprocessors(inputs.device)
+    if inputs.offsets is None or inputs.requests == 1:
+        return 1.5 * math.ceil(waves) < math.ceil(2 * waves)
+    return waves >= 1.5  # Uneven lengths need more than a wave to even out.
