@@ -221,6 +221,17 @@ def test_gdn_with_huge_decays_among_gentle_ones():
     assert_right(activated(call, g.masked_fill(uniform(0, 1, *g.shape) < 0.1, -2600), beta=0.5))
 
 
+@pytest.mark.usefixtures("fuse")
+def test_gdn_loses_no_bit_of_a_small_gate_behind_huge_ones():
+    """The first 8 tokens write nothing to a zero state, so their gates cannot matter."""
+    call = fusable(GDN_PREFILL, [16] * 4)
+    g = -torch.randint_like(call["g"], 2**17, dtype=torch.float32) / 2**20  # their sums are exact
+    is_early = (torch.arange(64, device=DEVICE) % 16 < 8)[:, None]
+    call = activated(call, g, beta=0.5).but(pool=call["pool"] * 0)
+    call["beta"].masked_fill_(is_early, 0)
+    assert_same_bits(call.but(g=g.masked_fill(is_early, -100)).run(), call.run())
+
+
 @both_rules
 @pytest.mark.usefixtures("fuse")
 def test_beta_above_one_with_a_key_that_repeats(operator):
@@ -262,6 +273,9 @@ def test_a_record_serves_new_lengths_and_the_other_way_gets_its_own(monkeypatch)
         (64, 1, 8192, False, KDA_NARROW),
         (64, 8, 1024, False, KDA_WIDE),
         (64, 64, 16, False, None),
+        (128, 1, 8192, False, KDA_WIDE),
+        (144, 1, 8192, False, KDA_NARROW),
+        (64, 2, 4096, False, KDA_NARROW),
         (16, 1, 8192, False, None),
         (16, 16, 1024, False, KDA_WIDE),
         (64, 64, 16, True, KDA_WIDE),

@@ -99,6 +99,16 @@ def test_both_kinds_at_once_from_segments(operator):
     assert_state_matches(call, saved[kernlane_kernels][1], saved[kernlane_refs][1])
 
 
+@each([KDA_BOUNDED, GDN_PREFILL])
+@pytest.mark.parametrize("point", [0, 1, LONG // 64 - 1, LONG // 64, 2**62])
+def test_one_checkpoint_comes_from_the_segment_that_has_it(operator, point):
+    call = make_call(operator, [LONG], **FEW_HEADS)
+    states = blank_states(call, 1)
+    result = call.but(checkpoint_state=states, checkpoint_chunks=indices([point], torch.int64)).run()
+    assert_saved(call, states, [(0, 64 * point) if 64 * point < LONG else None])
+    assert_same_bits(result, call.run())
+
+
 def test_heads_that_take_turns_save_their_own_states(monkeypatch):
     call = make_call(GDN_PREFILL, [65])
     monkeypatch.setattr(_workspace.Layout, "within_limit", lambda inputs, _: _workspace.Layout(inputs, 1))

@@ -8,8 +8,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
+import torch
 import triton
 import triton.language as tl
 
@@ -20,6 +22,7 @@ PATIENCE_SECONDS = 120
 
 _turn = threading.Condition()  # held by the one group that runs
 _group = threading.local()
+_barriers = {}  # those in use, each with what lands the block that it awaits
 
 
 def _plain(number):
@@ -37,6 +40,7 @@ class Shared:
 
     def __init__(self, array, dtype):
         self.array, self.dtype, self.shape = array, dtype, array.shape
+        self.address = array.ctypes.data
 
     @classmethod
     def allocate(cls, dtype, shape, layout, value=None):
@@ -54,6 +58,9 @@ class Shared:
     def slice(self, start, length, dim=0):
         part = slice(_plain(start), _plain(start) + _plain(length))
         return Shared(self.array[(slice(None),) * dim + (part,)], self.dtype)
+
+    def reshape(self, shape):
+        return Shared(self.array.reshape([_plain(size) for size in shape]), self.dtype)
 
     def permute(self, order):
         return Shared(self.array.transpose(order), self.dtype)
@@ -75,6 +82,15 @@ class Barriers:
     def init(barrier, count):
         assert count == 1
         barrier.array[0] = 0
+        _barriers[barrier.address] = None
+
+    @staticmethod
+    def invalidate(barrier):
+        assert _barriers.pop(barrier.address) is None, "a block is still on its way"
+
+    @staticmethod
+    def expect(barrier, size, pred):
+        assert _barriers[barrier.address] is None or not pred, "the last block was never awaited"
 
     @staticmethod
     def arrive(barrier):
@@ -84,7 +100,11 @@ class Barriers:
     @staticmethod
     def wait(barrier, phase):
         parity, failures = _plain(phase), _group.failures
-        _turn.wait_for(lambda: barrier.array[0] % 2 != parity or failures, PATIENCE_SECONDS)
+        if land := _barriers[barrier.address]:
+            land()
+            barrier.array[0], _barriers[barrier.address] = barrier.array[0] + 1, None
+        elif failures is not None:  # Only another group could end the phase.
+            _turn.wait_for(lambda: barrier.array[0] % 2 != parity or failures, PATIENCE_SECONDS)
         assert barrier.array[0] % 2 != parity, "the barrier's phase never ends"
 
 
@@ -103,6 +123,42 @@ class Copies:
         while len(_group.copies) - 1 > _plain(outstanding):
             for target, tile in _group.copies.pop(0):
                 target.store(tile)
+
+
+def blocks_of(tensor, keys, channels):
+    """What `_load_block` needs of a descriptor for the copy engine."""
+    dtype = {torch.bfloat16: tl.bfloat16, torch.float16: tl.float16}[tensor.dtype]
+    sizes = SimpleNamespace(nbytes=2 * keys * channels, swizzle_byte_width=128)
+    return SimpleNamespace(bits=tensor.view(torch.int16).numpy(), dtype=dtype, layout=sizes, block_type=sizes)
+
+
+def _load_block(source, corner, barrier, target, pred):
+    def land():
+        batch, head, first, _ = map(_plain, corner)
+        assert first >= 0
+        block = source.bits[batch, head, first : first + bits.shape[0]]
+        bits[...] = 0
+        bits[: block.shape[0], : block.shape[1]] = block
+
+    if pred:
+        bits = target.array[0, 0].view(np.int16)
+        bits[...] = -1
+        _barriers[barrier.address] = land
+
+
+class WarpByWarp:
+    """A kernel whose four warps may branch apart. It runs once as each, and stores only that warp's rows."""
+
+    def __init__(self, kernel):
+        self.kernel, self.fn = kernel, kernel.fn
+
+    def __getitem__(self, grid):
+        def launch(*arguments, **options):
+            for _group.warp in range(4):
+                self.kernel[grid](*arguments, **options)
+            _group.warp = None
+
+        return launch
 
 
 def _warp_specialize(groups, warps, registers):
@@ -131,6 +187,7 @@ def _transpose_blocks(tile):
 
 _INSTRUCTIONS = {
     "movmatrix": _transpose_blocks,
+    "mov": lambda: tl.full((), _group.warp, tl.int32),
     "prefetch": lambda addresses: None,
     "rcp": lambda tile: 1.0 / tile,
     "shl": lambda tile: tile.to(tl.float32),
@@ -152,6 +209,12 @@ class Language:
     def zeros(self, shape, dtype, layout):
         return tl.full(shape, 0, tl.float32).to(dtype)
 
+    def store(self, pointers, tile, mask=True, **_):
+        if getattr(_group, "warp", None) is not None:
+            own = tl.arange(0, 64) // 16 == _group.warp
+            mask &= own[:, None] if len(tile.shape) == 2 else own
+        tl.store(pointers, tile, mask)
+
     def convert_layout(self, tile, layout, assert_trivial=False):
         return tile
 
@@ -163,7 +226,7 @@ class Language:
 
 
 def _warpgroup_mma(a, b, total, use_acc=True, is_async=False):
-    return dot(a, b.load(None), total if use_acc else None)
+    return dot(a.load(None) if isinstance(a, Shared) else a, b.load(None), total if use_acc else None)
 
 
 _STAND_INS = {
@@ -174,7 +237,8 @@ _STAND_INS = {
     "fence_async_shared": lambda: None,
     "mma_v2": dot,
     "warpgroup_mma": _warpgroup_mma,
-    "warpgroup_mma_wait": lambda deps: deps[0],
+    "warpgroup_mma_wait": lambda outstanding=0, deps=(): deps[0] if len(deps) == 1 else tuple(deps),
+    "_async_load": _load_block,
 }
 
 
@@ -189,7 +253,8 @@ def _interpreted(function):
 def simulate(monkeypatch, package, *names):
     """Make the Gluon functions of a package's modules run in the interpreter, and those that all share."""
     modules = [_device_gluon, *(import_module(f"{package}.{name}") for name in names)]
-    _group.copies = [[]]
+    _group.copies, _group.failures, _group.warp = [[]], None, None
+    _barriers.clear()
     monkeypatch.setattr(tl.block_type, "layout", None, raising=False)
     for module in modules:
         monkeypatch.setattr(module, "tl", tl, raising=False)  # the interpreter looks for it
