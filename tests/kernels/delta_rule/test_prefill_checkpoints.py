@@ -106,7 +106,7 @@ def test_one_checkpoint_comes_from_the_segment_that_has_it(operator, point):
     states = blank_states(call, 1)
     result = call.but(checkpoint_state=states, checkpoint_chunks=indices([point], torch.int64)).run()
     assert_saved(call, states, [(0, 64 * point) if 64 * point < LONG else None])
-    assert_same_bits(result, call.run())
+    assert_right(call, result)
 
 
 def test_heads_that_take_turns_save_their_own_states(monkeypatch):
