@@ -69,6 +69,19 @@ def test_raw_gates_and_betas(rule, lower_bound):
     serve_past_a_fold(Server(rule, make_pool(1, **SIZES), **gate, sigmoid_beta=True), change=raw, **SIZES)
 
 
+@both_rules
+def test_a_state_beyond_the_range_of_fp16(rule):
+    serve_past_a_fold(Server(rule, make_pool(1, **ONE_HEAD) * 2**20), **ONE_HEAD)
+
+
+def test_a_query_reads_nothing_of_its_own_key_if_the_two_are_orthogonal():
+    step = make_logged_step(KDA, [1], **ONE_HEAD)
+    first, second = step["k"].chunk(2, -1)
+    step |= {"q": torch.cat([second, -first], -1), "pool": step["pool"] * 0}
+    gate = {"compute_gate": True, "a_log": torch.zeros(1, device=DEVICE), "lower_bound": -5.0}
+    assert kernlane_kernels.logged_recurrent_kda(**step, **gate).abs().max() < 1e-6
+
+
 def on_one_key(rule, count, g, beta):
     tokens = make_tokens(rule, count, **ONE_HEAD)
     tokens["k"].zero_()[..., 77] = 1

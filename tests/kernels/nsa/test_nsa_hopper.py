@@ -46,6 +46,10 @@ def test_tokens_that_share_every_block():
     assert_right(last_rows(4, 98).with_lists(range(7)))
 
 
+def test_tokens_that_choose_only_their_own_block():
+    assert_right(last_rows(4, 40).with_lists([2]))
+
+
 def test_each_of_64_tokens_has_its_own_block():
     call = last_rows(64, 64 + 64 * 16 if ON_GPU else 64 + 4 * 16, heads=(1, 1))
     assert_right(call.with_lists(torch.arange(64)[:, None] % (call.k.shape[2] // 16 - 4)))
@@ -57,13 +61,13 @@ def test_a_head_size_that_is_no_power_of_two_and_rows_with_no_block():
     assert_right(call)
 
 
-@pytest.mark.parametrize("keys", [128 + 64, 128 + 65])
+@pytest.mark.parametrize("keys", [128 + 10, 128 + 64, 128 + 65])
 def test_a_block_of_two_steps_that_the_sequence_ends_in(keys):
-    call, offsets = make_packed([(2, keys), (4, 4), (1, 1)], **SMALL | {"block_size": 128})
+    call, offsets = make_packed([(0, 70), (2, keys), (4, 4), (1, 1)], **SMALL | {"block_size": 128})
     call = call.with_lists([1, 0])
     call.block_idx[:, :, 2:6] = -1
     for tensor in (call.k, call.v):
-        tensor[:, :, keys : keys + 4] = torch.nan
+        tensor[:, :, 70 + keys : 74 + keys] = torch.nan
     assert_right(call, **offsets)
 
 

@@ -156,6 +156,7 @@ class WarpByWarp:
         def launch(*arguments, **options):
             for _group.warp in range(4):
                 self.kernel[grid](*arguments, **options)
+                assert not _barriers, "a barrier was never invalidated"
             _group.warp = None
 
         return launch

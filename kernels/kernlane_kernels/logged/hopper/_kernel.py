@@ -141,7 +141,7 @@ def _decay_head(rows, gates, logged_keys, logged_gates):
     cross, squares = _over_all_warps(_products(rows, logged_keys), _products(rows, rows))
     gates = gates.broadcast_to(cross.shape).to(gl.float16)
     logged_gates = logged_gates.broadcast_to(cross.shape)
-    so_far, every = j <= i % DRAFTS, (i >= 0) & (j >= 0)
+    so_far, every = j <= i % DRAFTS, j >= 0
     since_start = sum_gates(so_far, gates)
     since_entry = sum_gates(every, gl.where(i > j, logged_gates, gl.zeros_like(logged_gates)), since_start)
     since_frozen = gl.max(sum_gates(every, logged_gates, since_start), 2)[:, :, None]
@@ -155,7 +155,7 @@ def _decay_channels(rows, gates, logged_keys, logged_gates, RULE: gl.constexpr):
     _, i, j = axes(ROWS, ROWS, SUMS)
     token, gates = i % DRAFTS, gates.to(gl.float16)
     since_start = sum_gates(j <= token, gates)
-    since_frozen = sum_gates((i >= 0) & (j >= 0), logged_gates, since_start)
+    since_frozen = sum_gates(j >= 0, logged_gates, since_start)
     decayed = rows * gl.exp2(since_start)
     cross = _products(decayed, logged_keys * gl.exp2(sum_gates(j > i, logged_gates)))
     squares = _products(rows, rows)  # right where a row meets its own token
