@@ -18,6 +18,7 @@ from kernlane_kernels import (
     [
         pytest.param(128, torch.bfloat16, torch.float32, True, id="fp32-pool"),
         pytest.param(128, torch.bfloat16, torch.bfloat16, False, id="bf16-pool"),
+        pytest.param(64, torch.bfloat16, torch.float32, True, id="narrow"),
         pytest.param(256, torch.bfloat16, torch.float32, True, id="wide"),
         pytest.param(256, torch.float32, torch.float32, False, id="wide-fp32"),
     ],

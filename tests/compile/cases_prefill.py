@@ -4,7 +4,7 @@ import pytest
 import torch
 from delta_rule_inputs import HEADS, indices, layer
 
-from kernlane_kernels import chunk_gated_delta_rule, chunk_kda
+from kernlane_kernels import chunk_gated_delta_rule, chunk_kda, chunk_kda_fwd
 
 every_setting = pytest.mark.parametrize(
     ("size", "dtype", "tokens"),
@@ -57,6 +57,16 @@ def test_checkpoints_raw_gates_and_an_fp16_pool(channel_gate, dtype):
     else:
         raw = {"use_gate_in_kernel": True, "dt_bias": torch.empty(HEADS), "use_beta_sigmoid_in_kernel": True}
         chunk_gated_delta_rule(**inputs, **raw, ssm_state_indices=indices(1))
+
+
+@pytest.mark.parametrize("channel_gate", [True, False], ids=["kda", "gdn"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_one_checkpoint_with_few_heads(channel_gate, dtype):
+    inputs = layer(128, dtype, tokens=4096, requests=1, channel_gate=channel_gate)
+    inputs |= {name: inputs[name][:, :, :4] for name in ("q", "k", "v", "g", "beta")}
+    state = inputs["initial_state"] = inputs["initial_state"][:1, :4]
+    prefill = chunk_kda_fwd if channel_gate else chunk_gated_delta_rule
+    prefill(**inputs, checkpoint_state=state, checkpoint_offsets=indices(1))
 
 
 @pytest.mark.parametrize("channel_gate", [True, False], ids=["kda", "gdn"])

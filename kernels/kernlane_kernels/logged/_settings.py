@@ -22,10 +22,9 @@ class Tile(NamedTuple):
     registers: int | None = None
 
 
-# On Hopper, registers are capped so that three or four programs share an SM.
+# On Hopper, registers are capped so that three programs share an SM.
 USUAL = Tile(keys=64, stages=2, folding_keys=32, folding_stages=3, registers=168)
 KDA_FP32_STATE = USUAL._replace(keys=32, stages=3)
-GDN_BF16_STATE = USUAL._replace(registers=128)
 WIDE = Tile(keys=16, stages=2, folding_keys=16, folding_stages=2)  # for fp32 products, or values above 128
 INTERPRETED = Tile(keys=64, stages=1, folding_keys=64, folding_stages=1)  # its cost is per operation
 
@@ -39,10 +38,8 @@ def sweep_tile(pool: torch.Tensor, in_bf16: bool, channel_gate: bool) -> Tile:
         tile = INTERPRETED
     elif not in_bf16 or pool.shape[2] > 128:
         tile = WIDE
-    elif pool.dtype == torch.bfloat16:
-        tile = USUAL if channel_gate else GDN_BF16_STATE
     else:
-        tile = KDA_FP32_STATE if channel_gate else USUAL
+        tile = KDA_FP32_STATE if channel_gate and pool.dtype == torch.float32 else USUAL
     if architecture(pool.device) != 90:
         tile = tile._replace(registers=None)
     most = next_power_of_2(pool.shape[3])
