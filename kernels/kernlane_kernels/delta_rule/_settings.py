@@ -50,7 +50,7 @@ KDA = ChunkSettings(
 GDN = ChunkSettings(
     chunk=32, prepare_keys=64, prepare_stages=3, scan_values=64, scan_stages=3, most_segments=8
 )
-# For Hopper, if each scan program has an SM and its shared memory to itself.
+# For Hopper, if each segment's program has an SM and its shared memory to itself.
 GDN_ALONE = GDN._replace(scan_stages=4, map_stages=3)
 # For fp32, or keys above 128. With 64 rows, fp32 products would overflow Blackwell's tensor memory.
 WIDE = ChunkSettings(

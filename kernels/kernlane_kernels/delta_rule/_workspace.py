@@ -56,10 +56,11 @@ class Layout:
         value_blocks = ceil_div(inputs.value_size, block_v)
         map_blocks = value_blocks + ceil_div(self.block_k, block_v)
         states, mean_length = inputs.requests * heads, inputs.rows // inputs.requests
-        self.settings = with_room_to_spare(self.settings, inputs.device, states * value_blocks)
         segments = count_segments(self.settings, inputs.device, states * value_blocks, mean_length)
         if batch_invariant:  # where a sequence is cut depends on its neighbours, and changes its rounding
             segments = 1
+        if segments > 1:
+            self.settings = with_room_to_spare(self.settings, inputs.device, states * value_blocks)
         self.counts = Counts(
             tokens=inputs.tokens,
             record_rows=inputs.rows * heads,
