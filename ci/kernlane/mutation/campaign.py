@@ -38,6 +38,7 @@ from kernlane.util.text import say
 
 _PLUGIN = "kernlane.testing.mutants.trials"
 _KILLED = "the run was killed, or is still going"
+_NEEDS_CARD = Outcome(Fate.UNREACHED, "only a card can show this fault")
 
 
 def mutate(scope: Scope, cancelled: threading.Event) -> Findings:
@@ -146,11 +147,14 @@ class Campaign:
             return Outcome(Fate.ACCEPTED, self._accepted[mutant.id])
         if not suspects.reaching(mutant):
             return Outcome(Fate.UNREACHED, "no test reaches this line")
-        if mutant.needs_card and self._scope.request.kind is Kind.CPU:
-            return Outcome(Fate.UNREACHED, "only a card can show this fault")
-        return None
+        return _NEEDS_CARD if self._lacks_card(mutant) and not self._scope.only else None
+
+    def _lacks_card(self, mutant: Mutant) -> bool:
+        return mutant.needs_card and self._scope.request.kind is Kind.CPU
 
     def _excused(self, mutant: Mutant, outcome: Outcome) -> Outcome:
+        if outcome.state is Fate.SURVIVED and self._lacks_card(mutant):
+            outcome = _NEEDS_CARD
         if outcome.state in (Fate.SURVIVED, Fate.UNREACHED) and mutant.id in self._accepted:
             return replace(outcome, state=Fate.ACCEPTED, reason=self._accepted[mutant.id])
         return outcome

@@ -94,6 +94,14 @@ def test_fp32_is_not_rounded_to_tf32(rule):
 
 
 @both_rules
+def test_an_fp32_state_is_not_read_as_tf32(rule):
+    server = plain_server(rule, kernlane_kernels)
+    server.pool[..., 0] = server.drafts[0][0][..., 0] = 1 + 2**-12
+    output = server.step(on_one_key(rule, 1, 0, 0), [0], [1])
+    torch.testing.assert_close(output, torch.full_like(output, 1 + 2**-12), rtol=2e-5, atol=0)
+
+
+@both_rules
 def test_a_state_beyond_the_range_of_fp16_inputs(rule):
     pool = make_pool(1, **FEW_HEADS)
     pool[0, 0, 0, 0] = 65536

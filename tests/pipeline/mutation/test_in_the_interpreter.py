@@ -126,5 +126,23 @@ def test_a_matrix_takes_the_survivors_and_not_the_run_with_no_mutant(run, sandbo
     assert matrix["problems"] == [f"{sandbox.root / 'other-tool'} holds no run"]
 
 
+@pytest.mark.parametrize(("wanted", "state"), [("1", "caught"), ("barriers.call_count", "unreached")])
+def test_a_replay_tries_a_fault_that_only_a_card_or_a_probe_can_show(run, sandbox, mutate, wanted, state):
+    probe = f"""
+        import torch
+        from unittest import mock
+        from kernels import copy
+
+        def test_barriers():
+            with mock.patch("triton.runtime.interpreter.InterpreterBuilder.create_barrier") as barriers:
+                copy[(1,)](torch.ones(4), torch.ones(4), 4, False)
+            assert barriers.call_count == {wanted}
+    """
+    project = sandbox.write({"kernels.py": FILES["kernels.py"], "test_a.py": probe})
+    barrier = run.mutants[10, "removed barrier"]["id"]
+    _, report = mutate(project, "cpu", "--only", barrier, report="replay/mutants.json")
+    assert [mutant["state"] for mutant in report["mutants"]] == [state]
+
+
 def test_the_source_is_left_as_it_was(run, sandbox):
     assert run.project.lines("kernels.py") == sandbox.write(FILES).lines("kernels.py")
