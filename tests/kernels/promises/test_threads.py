@@ -1,9 +1,13 @@
 """A program's threads keep out of each other's way, however the compiler shares a tile among them."""
 
 import pytest
+import torch
+import triton
+import triton.language as tl
 from conv_kda_calls import make_step
 from draft_calls import buffer_name, make_verification
 from kernel_calls import ON_GPU, indices, make_call, make_speculative_call
+from kernel_checks import assert_right
 from kernel_operators import CONV_PREFILL, CONV_UPDATE, GDN_PREFILL, KDA_BOUNDED, KDA_DECODE, each
 from logged_calls import Server, both_rules, make_pool, serve_past_a_fold
 from thread_probe import Threads
@@ -15,26 +19,49 @@ __test__ = not ON_GPU
 
 @pytest.fixture
 def threads(monkeypatch):
-    threads = Threads(monkeypatch)
-    yield threads
-    assert threads.stores_to_shared, "the probe saw nothing"
+    return Threads(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("steps", "finding"),
+    [((0, 1), "a store follows a load"), ((1, 0), "a load follows"), ((1, 1), "stored twice")],
+)
+def test_the_probe_finds_what_no_barrier_separates(steps, finding, threads):
+    @triton.jit
+    def two_steps(x, STORES: tl.constexpr, BARRIER: tl.constexpr):
+        for step in tl.static_range(2):
+            if STORES[step]:
+                tl.store(x, 1.0)
+            else:
+                tl.load(x)
+            if BARRIER:
+                tl.debug_barrier()
+
+    threads.shared = [torch.zeros(1)]
+    two_steps[(1,)](*threads.shared, steps, True)
+    with pytest.raises(pytest.fail.Exception, match=finding):
+        two_steps[(1,)](*threads.shared, steps, False)
+
+
+def assert_right_among(threads, call):
+    threads.shared = [call["pool"].clone()]
+    assert_right(call, call.but(pool=threads.shared[0]).launch())
 
 
 @each([CONV_UPDATE, CONV_PREFILL])
 def test_a_window_is_read_before_it_is_replaced(operator, threads):
     call = make_call(operator, [1, 2, 1])
-    threads.shared = [call["pool"]]
-    call.launch()
+    assert_right_among(threads, call)
 
 
 def test_a_window_is_read_before_drafts_replace_it(threads):
     call = make_speculative_call(CONV_UPDATE, [2, 1, 2], [2, 1, 1], columns=2)
-    threads.shared = [call["pool"]]
-    call.launch()
+    assert_right_among(threads, call)
 
 
 def test_the_one_launch_step_with_padding_and_a_ragged_head(threads):
-    step = make_step([2, 1], heads=(1, 1, 24, 24)) | {"ssm_state_indices": indices([1, -1])}
+    step = make_step([2, 1], heads=(1, 1, 24, 24))
+    step |= {"ssm_state_indices": indices([1, -1]), "conv_state_indices": indices([1, 2])}
     threads.shared = [step["conv_state"]]
     assert kernlane_kernels.fused_conv_recurrent_kda(**step).isfinite().all()
 
@@ -42,7 +69,7 @@ def test_the_one_launch_step_with_padding_and_a_ragged_head(threads):
 def test_a_draft_reads_its_parents_state_once_that_is_stored(threads):
     call = make_verification(KDA_DECODE, [[0, 0, 0]])
     threads.shared = [call[buffer_name(KDA_DECODE)]]
-    call.launch()
+    assert call.launch().output.isfinite().all()
 
 
 @both_rules
@@ -55,5 +82,4 @@ def test_a_log_and_a_small_state_are_read_before_they_are_replaced(rule, threads
 @each([KDA_BOUNDED, GDN_PREFILL])
 def test_a_prefill_in_segments_stores_each_number_once(operator, threads):
     call = make_call(operator, [300], value_heads=1)
-    threads.shared = [call["pool"]]
-    call.launch()
+    assert_right_among(threads, call)

@@ -127,6 +127,9 @@ class Server:
 
 
 def serve_past_a_fold(server, dtype=torch.bfloat16, change=lambda tokens: tokens, **sizes):
-    for length, accepted in [(8, None), (8, [7]), (3, [6])]:
+    """The last step finds 13 entries standing, so its 4 tokens do not fit."""
+    frozen = server.pool.clone()
+    for length, accepted in [(8, None), (8, [7]), (4, [6])]:
         server.step(change(make_tokens(server.rule, length, dtype, **sizes)), [0], [length], accepted)
+    assert not torch.equal(server.pool, frozen), "no step folded"
     server.flush([0], [2])

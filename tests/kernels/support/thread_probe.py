@@ -4,9 +4,11 @@ A race between warps is seldom lost, so even a crowded card rarely shows one.
 """
 
 import numpy as np
+import pytest
 from triton.runtime.interpreter import InterpreterBuilder
 
 ADDRESS_BITS = np.uint64(2**48 - 1)  # the bounds check keeps a tag above these
+BF16_NAN = 0x7FC0  # NumPy holds bf16 as integers
 
 
 class Threads:
@@ -16,7 +18,7 @@ class Threads:
     """
 
     def __init__(self, monkeypatch):
-        self.shared, self.stores_to_shared = [], 0
+        self.shared = []
         self._forget()
         for name, before in {
             "set_grid_idx": self._forget,
@@ -34,23 +36,27 @@ class Threads:
 
     def _load(self, load, builder, pointers, mask, other, *options):
         places = self._among_shared(_addresses(pointers, mask))
-        assert not places & self._stored, "a load follows a store of the same element, with no barrier"
+        _forbid(places & self._stored, "a load follows a store of the same element")
         self._loaded |= places
         result = load(builder, pointers, mask, other, *options)
         if other is None and result.dtype.is_floating():
-            result.data.view(f"i{result.data.itemsize}")[~_lanes(pointers, mask)] = -1
+            result.data[~_lanes(pointers, mask)] = BF16_NAN if result.dtype.is_bf16() else np.nan
         return result
 
     def _store(self, pointers, values, mask, *_):
         places = _addresses(pointers, mask)
-        assert len(set(places) - self._stored) == len(places), "an element is stored twice, with no barrier"
-        assert self._loaded.isdisjoint(places), "a store follows a load of the same element, with no barrier"
+        _forbid(len(set(places) - self._stored) < len(places), "an element is stored twice")
+        _forbid(self._loaded.intersection(places), "a store follows a load of the same element")
         self._stored.update(places)
-        self.stores_to_shared += bool(self._among_shared(places))
 
     def _among_shared(self, places):
         storages = [tensor.untyped_storage() for tensor in self.shared]
         return {at for at in places for s in storages if 0 <= at - s.data_ptr() < s.nbytes()}
+
+
+def _forbid(happened, what):
+    if happened:  # The interpreter would wrap an assertion, as it does the compiler's own.
+        pytest.fail(f"{what}, with no barrier between")
 
 
 def _lanes(pointers, mask):
