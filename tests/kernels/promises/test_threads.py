@@ -60,8 +60,8 @@ def test_a_window_is_read_before_drafts_replace_it(threads):
 
 
 def test_the_one_launch_step_with_padding_and_a_ragged_head(threads):
-    step = make_step([2, 1], heads=(1, 1, 24, 24))
-    step |= {"ssm_state_indices": indices([1, -1]), "conv_state_indices": indices([1, 2])}
+    step = make_step([2, 1], [1, 2], columns=2, heads=(1, 1, 24, 24))
+    step["ssm_state_indices"] = indices([[1, 2], [3, -1]])  # The second has only a convolution slot.
     threads.shared = [step["conv_state"]]
     assert kernlane_kernels.fused_conv_recurrent_kda(**step).isfinite().all()
 
