@@ -9,7 +9,7 @@ from draft_calls import buffer_name, make_verification
 from kernel_calls import ON_GPU, indices, make_call, make_speculative_call
 from kernel_checks import assert_right
 from kernel_operators import CONV_PREFILL, CONV_UPDATE, GDN_PREFILL, KDA_BOUNDED, KDA_DECODE, each
-from logged_calls import Server, both_rules, make_pool, serve_past_a_fold
+from logged_calls import KDA, Server, both_rules, make_pool, serve_past_a_fold
 from thread_probe import Threads
 
 import kernlane_kernels
@@ -77,6 +77,12 @@ def test_a_log_and_a_small_state_are_read_before_they_are_replaced(rule, threads
     server = Server(rule, make_pool(1))
     threads.shared = [server.pool, *server.log]
     serve_past_a_fold(server)
+
+
+def test_a_fold_of_a_large_state_reads_the_gates_before_they_are_replaced(threads):
+    server = Server(KDA, make_pool(1, value_size=64))
+    threads.shared = server.log
+    serve_past_a_fold(server, value_size=64)
 
 
 @each([KDA_BOUNDED, GDN_PREFILL])
