@@ -50,13 +50,14 @@ KDA = ChunkSettings(
 GDN = ChunkSettings(
     chunk=32, prepare_keys=64, prepare_stages=3, scan_values=64, scan_stages=3, most_segments=8
 )
-# For Hopper, if each segment's program has an SM and its shared memory to itself.
-GDN_ALONE = GDN._replace(scan_stages=4, map_stages=3)
 # For fp32, or keys above 128. With 64 rows, fp32 products would overflow Blackwell's tensor memory.
 WIDE = ChunkSettings(
     chunk=16, prepare_keys=32, prepare_stages=2, scan_values=32, scan_stages=2, most_segments=1
 )
 WIDEST = WIDE._replace(scan_values=16, scan_stages=1)
+
+# This takes 161 KiB, so it is for Hopper, where each segment's program has an SM to itself.
+GDN_ALONE = GDN._replace(scan_stages=4, map_stages=3)
 
 
 def chunk_settings(channel_gate: bool, block_k: int, operand_bytes: int) -> ChunkSettings:

@@ -1,7 +1,7 @@
 """The second launch on Hopper cards, written in Gluon, the dialect of Triton that leaves scheduling to us.
 
 Blocks arrive by TMA in a ring of slots. A slot takes a step's keys and, once they are scored, its values.
-The product with those values then runs on the tensor cores during the next step's softmax.
+The product with those values then runs on the tensor cores during the next step.
 """
 
 from triton.experimental import gluon
