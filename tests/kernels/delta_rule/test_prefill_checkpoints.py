@@ -109,6 +109,14 @@ def test_one_checkpoint_comes_from_the_segment_that_has_it(operator, point):
     assert_right(call, result)
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+def test_one_checkpoint_keeps_to_its_point_wherever_the_walk_pauses_for_the_others(rows):
+    call = make_call(GDN_PREFILL, [130, 2], **FEW_HEADS)
+    one, chunks = blank_states(call, 2), indices([1, -(2**63)], torch.int64)
+    call.but(checkpoint_state=one, checkpoint_chunks=chunks, chunk_states=blank_states(call, rows)).run()
+    assert_saved(call, one, [(0, 64), None])
+
+
 def test_heads_that_take_turns_save_their_own_states(monkeypatch):
     call = make_call(GDN_PREFILL, [65])
     monkeypatch.setattr(_workspace.Layout, "within_limit", lambda inputs, _: _workspace.Layout(inputs, 1))
