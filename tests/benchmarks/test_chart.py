@@ -1,6 +1,7 @@
 """The chart and the tables that are made from a bench.json."""
 
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -102,7 +103,7 @@ def test_the_tables_take_the_fastest_peer_of_any_run_and_show_each_loss(figures)
     ]
     assert page[0] == f"{readme[0]} torch 265 |"
     assert "none measured" in page[2]
-    assert "FLA 20.0 | 4.00×" in page[3], "this run's time replaces the earlier one"
+    assert re.findall(r"FLA ([\d.]+)", page[3]) == ["20.0"], "this run's time replaces the earlier one"
     assert "2.00× SGLang" in "".join(ElementTree.parse("docs/kernels/speed.svg").getroot().itertext())
 
 
