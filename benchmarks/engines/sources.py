@@ -62,7 +62,9 @@ def _facts() -> dict[str, Any]:
         "PAD_SLOT_ID": -1,
         "async_tensor_h2d": lambda data, device, dtype=None: torch.as_tensor(data, dtype=dtype).to(device),
         "current_platform": platform,
-        "envs": SimpleNamespace(SGLANG_ENABLE_FP8_BLOCK_GEMV=SimpleNamespace(get=lambda: False)),
+        "envs": SimpleNamespace(
+            SGLANG_ENABLE_FP8_BLOCK_GEMV=SimpleNamespace(get=lambda: False), VLLM_BATCH_INVARIANT=False
+        ),
         "get_device_sm": lambda: sm,
         "is_arch_support_pdl": platform.is_arch_support_pdl,
         "is_cuda": platform.is_cuda,

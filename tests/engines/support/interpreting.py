@@ -38,6 +38,7 @@ def suit_the_interpreter(*packages):
     if not triton.knobs.runtime.interpret:
         return
     InterpreterBuilder.create_dot = dot
+    Autotuner._bench = lambda *args, **kwargs: [0.0]  # settings are pruned as on a card, and then all tie
     torch.cuda.device = torch.cpu.device = lambda index: nullcontext()
     for module in [m for name, m in sys.modules.items() if name.partition(".")[0] in packages]:
         names = vars(module)
@@ -48,6 +49,4 @@ def suit_the_interpreter(*packages):
             elif name in ("exp", "exp2", "gather", "log", "log2") and value is getattr(tl, name):
                 names[name] = late_bound(name)
             while isinstance(value, triton.runtime.KernelInterface):
-                if isinstance(value, Autotuner):
-                    value.configs = value.configs[:1]  # there is nothing to time them on
                 value = value.fn
